@@ -9,9 +9,10 @@ def pytest_addoption(parser):
     group.addoption("--bench-device", default="cpu", help="cpu or cuda.")
     group.addoption(
         "--bench-scale",
-        choices=["tiny", "default", "full"],
+        choices=["tiny", "default", "full", "sweep"],
         default="default",
-        help="tiny only shows that the benchmarks run; full adds cases that take minutes.",
+        help="tiny only shows that the benchmarks run; full adds cases that take minutes; "
+        "sweep has other sizes, widths and degrees.",
     )
     group.addoption(
         "--bench-table", metavar="FILE", help="Also write the ratios here, as Markdown."

@@ -9,35 +9,36 @@ BABY = (19_445, 7_050, 118_551)  # users, items and training edges of Amazon Bab
 WIDTH = 64
 
 
+def long_tailed_pairs(users, items, count, device, skew=1):
+    """Distinct edges in random order. Degrees are log-normal, and the more so the greater `skew`."""
+    generator = torch.Generator(device).manual_seed(0)
+
+    def ends(nodes, spread):
+        weights = (skew * spread * torch.randn(nodes, generator=generator, device=device)).exp()
+        bounds = weights.double().cumsum(0)
+        draws = torch.rand(count * 5 // 4, generator=generator, device=device, dtype=torch.float64)
+        return torch.searchsorted(bounds, draws * bounds[-1])
+
+    keys = (ends(users, 0.6) * items + ends(items, 1.1)).unique()
+    keys = keys[torch.randperm(len(keys), generator=generator, device=device)[:count]]
+    return torch.stack([keys // items, keys % items])
+
+
 class Size(NamedTuple):
     """Baby's sizes, times a factor."""
 
     factor: float
+    skew: float = 1
 
     @property
     def shape(self):
         return round(BABY[0] * self.factor), round(BABY[1] * self.factor)
 
     def __str__(self):
-        return f"{self.factor:g}× Baby"
+        return f"{self.factor:g}× Baby" + f" at skew {self.skew:g}" * (self.skew != 1)
 
     def pairs(self, device):
-        """Distinct edges in random order, with long-tailed degrees on both sides."""
-        generator = torch.Generator(device).manual_seed(0)
-        count = round(BABY[2] * self.factor)
-
-        def ends(nodes, spread):
-            weights = (spread * torch.randn(nodes, generator=generator, device=device)).exp()
-            bounds = weights.double().cumsum(0)
-            draws = torch.rand(
-                count * 5 // 4, generator=generator, device=device, dtype=torch.float64
-            )
-            return torch.searchsorted(bounds, draws * bounds[-1])
-
-        users, items = self.shape
-        keys = (ends(users, 0.6) * items + ends(items, 1.1)).unique()
-        keys = keys[torch.randperm(len(keys), generator=generator, device=device)[:count]]
-        return torch.stack([keys // items, keys % items])
+        return long_tailed_pairs(*self.shape, round(BABY[2] * self.factor), device, self.skew)
 
 
 def tables(sizes, device, width=WIDTH):

@@ -13,7 +13,7 @@ from bench.measures import copy_bandwidth, peak_bytes
 from mmrec_fast import native
 
 RESULTS = pytest.StashKey[dict]()
-SECONDS_A_CASE = 1.5
+SECONDS_A_CASE = {"tiny": 0, "sweep": 0.2, "default": 1, "full": 1}
 LONG_SECONDS = 3.0  # a run this long is timed once
 
 
@@ -27,7 +27,7 @@ def pytest_generate_tests(metafunc):
     """Each module lists CASES by device and scale, and its CONTENDERS by name."""
     device, scale = (metafunc.config.getoption(name) for name in ("bench_device", "bench_scale"))
     cases = metafunc.module.CASES
-    chosen = cases["tiny"] if scale == "tiny" else cases[device]
+    chosen = cases.get(scale, []) if scale in ("tiny", "sweep") else cases[device]
     chosen = chosen + (cases.get(f"{device} full", []) if scale == "full" else [])
     metafunc.parametrize("case", chosen, ids=str, scope="module")
     metafunc.parametrize("contender", metafunc.module.CONTENDERS)
@@ -39,9 +39,8 @@ def pytest_collection_modifyitems(config, items):
     full = f"{config.getoption('bench_device')} full"
 
     def slow(item):
-        return hasattr(item.module, "CASES") and item.callspec.params[
-            "case"
-        ] in item.module.CASES.get(full, ())
+        cases = getattr(item.module, "CASES", {}).get(full)
+        return bool(cases) and item.callspec.params["case"] in cases
 
     items.sort(key=slow)
 
@@ -64,12 +63,16 @@ def race(request, benchmark, device, case, contender):
             return result
 
         started = time.perf_counter()
-        result, rounds = finished(), 1  # the warm-up
-        if time.perf_counter() - started < LONG_SECONDS:
+        result = finished()  # the warm-up
+        seconds, budget = (
+            time.perf_counter() - started,
+            SECONDS_A_CASE[config.getoption("bench_scale")],
+        )
+        if seconds < 0.1:
             started = time.perf_counter()
             finished()
-            budget = 0 if config.getoption("bench_scale") == "tiny" else SECONDS_A_CASE
-            rounds = max(3, int(budget / (time.perf_counter() - started)))
+            seconds = time.perf_counter() - started
+        rounds = max(3, int(budget / seconds)) if seconds < LONG_SECONDS else 1
         benchmark.group = f"{request.module.JOB}: {case}"
         benchmark.pedantic(finished, rounds=rounds)
         results = config.stash.setdefault(RESULTS, {}).setdefault(

@@ -25,6 +25,8 @@ SMALL_CASES = [
     "python_tests/ops/test_topk.py::test_masked",
     "python_tests/ops/test_knn.py::test_identical_and_zero_rows",
     "python_tests/ops/test_gat.py::test_heads_and_widths",
+    "python_tests/ops/test_softmax.py::test_against_the_twin",
+    "python_tests/ops/test_fused.py::test_modal_attention",
     "python_tests/ops/test_bpr.py::test_loss_and_gradients",
 ]
 

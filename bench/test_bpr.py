@@ -10,20 +10,29 @@ from bench.cases import OURS, Size, tables, vectorised_sampler
 class Case(NamedTuple):
     size: Size
     batch: int
+    width: int = 64
 
     def __str__(self):
-        return f"{self.size}, batch {self.batch:,}"
+        return f"{self.size}, batch {self.batch:,}" + f", {self.width} wide" * (self.width != 64)
 
 
 JOB = "BPR with sampling, two modalities, forward and backward"
 CONTENDERS = [OURS, "eager torch"]
 SIZES = [Case(Size(1), 2048), Case(Size(10), 2048), Case(Size(10), 20_480)]
 CASES = {"tiny": [Case(Size(0.02), 64)], "cpu": SIZES, "cuda": SIZES}
+CASES["sweep"] = [
+    Case(Size(0.005), 8, 8),
+    Case(Size(0.2, 2), 500, 100),
+    Case(Size(1), 100_000, 16),
+    Case(Size(1), 4096, 512),
+]
 
 
 def test_bpr(race, case, contender, device):
     n, m = case.size.shape
-    inputs = [table.mul_(0.1).requires_grad_() for table in tables([n, m, m, m], device)]
+    inputs = [
+        table.mul_(0.1).requires_grad_() for table in tables([n, m, m, m], device, case.width)
+    ]
     user_table, item_table, *modal = inputs
     pairs = case.size.pairs(device)
     graph, sample = mf.Graph.from_edges(*pairs, (n, m), norm=None), vectorised_sampler(pairs, m)

@@ -16,7 +16,7 @@ class Case(NamedTuple):
     head_width: int
 
     def __str__(self):
-        return f"{self.width} → {self.heads} heads × {self.head_width}"
+        return f"{self.nodes:,} nodes, {self.width} → {self.heads} heads × {self.head_width}"
 
 
 JOB = "graph-attention layer, dropout 0.4, forward and backward"
@@ -28,6 +28,12 @@ LAYERS = [
     Case(3883, 96, 2, 32),
 ]
 CASES = {"tiny": [Case(50, 8, 2, 4)], "cpu": LAYERS, "cuda": LAYERS}
+CASES["sweep"] = [
+    Case(10, 4, 1, 4),
+    Case(100, 20, 3, 7),
+    Case(5000, 16, 1, 1),
+    Case(1000, 64, 20, 16),
+]
 
 
 def item_graph(case, movies):
@@ -50,7 +56,7 @@ def item_graph(case, movies):
 
 
 def test_gat(race, case, contender, device, request):
-    graph = item_graph(case, request.config.getoption("bench_movies"))
+    graph = item_graph(case, request.config.getoption("bench_movies") if case in LAYERS else None)
     options = {"heads": case.heads, "dropout": 0.4}
     layer = ours = mf.nn.GraphAttention(graph, case.width, case.head_width, **options).to(device)
     (x,), (grad,) = (
@@ -64,4 +70,7 @@ def test_gat(race, case, contender, device, request):
         inputs.append(torch.stack(ours.graph.edges()[::-1]))  # the self-loops are added once
         torch.testing.assert_close(layer.eval()(*inputs), ours.eval()(x), rtol=1e-3, atol=1e-4)
     layer.train()
-    race(lambda: torch.autograd.grad(layer(*inputs), [x, *layer.parameters()], grad), memory=True)
+    race(
+        lambda: torch.autograd.grad(layer(*inputs), [x, *layer.parameters()], grad),
+        memory=case in LAYERS,
+    )

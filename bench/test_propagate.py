@@ -6,15 +6,16 @@ import torch.nn.functional as F
 
 import mmrec_fast as mf
 from bench.cases import OURS, WIDTH, Size, tables
-from python_tests.plain_upgcn import CachedTranspose, coo
+from python_tests.plain_models import CachedTranspose, coo
 
 
 class Case(NamedTuple):
     size: Size
     layers: int
+    width: int = WIDTH
 
     def __str__(self):
-        return f"{self.size}, {self.layers} layers"
+        return f"{self.size}, {self.layers} layers" + f", {self.width} wide" * (self.width != WIDTH)
 
 
 JOB = "propagation, forward and backward"
@@ -22,6 +23,15 @@ CONTENDERS = [OURS, "embedding_bag", "torch CSR", "torch COO"]
 CASES = {
     "tiny": [Case(Size(0.02), 2)],
     "cpu": [Case(Size(factor), layers) for factor in (1, 10) for layers in (2, 3)],
+    "sweep": [
+        Case(Size(0.005), 1, 16),
+        Case(Size(0.1), 4, 100),
+        Case(Size(1), 2, 1),
+        Case(Size(1, 0), 2, 8),
+        Case(Size(1, 2), 2, 33),
+        Case(Size(0.5), 2, 512),
+        Case(Size(4, 2), 1, 128),
+    ],
     "cuda": [Case(Size(factor), 3) for factor in (1, 10, 100)],
     "cuda full": [Case(Size(850), 3)],
 }
@@ -52,7 +62,7 @@ def graph(case, device):
 
 
 def test_propagate(race, case, contender, graph, device):
-    x, grad = tables([sum(graph.shape)] * 2, device)
+    x, grad = tables([sum(graph.shape)] * 2, device, case.width)
     halves = [half.clone().requires_grad_() for half in x.split(graph.shape)]
 
     def ours():
@@ -68,7 +78,12 @@ def test_propagate(race, case, contender, graph, device):
 
     if contender == OURS:
         # A layer reads a row for each edge in both directions, and reads and writes one a node.
-        race(ours, traffic=2 * case.layers * (2 * graph.nnz * (8 + 4 * WIDTH) + len(x) * 8 * WIDTH))
+        race(
+            ours,
+            traffic=2
+            * case.layers
+            * (2 * graph.nnz * (8 + 4 * case.width) + len(x) * 8 * case.width),
+        )
     else:
         product = peer_product(contender, graph)
         x.requires_grad_()

@@ -59,6 +59,19 @@ Triples triples(const View& users, const View& positives, const View& negatives)
   return {users.as<int64_t>(), positives.as<int64_t>(), negatives.as<int64_t>(), users.rows};
 }
 
+ModalTables modal(const std::vector<View>& views) {
+  if (views.size() > kMostModalities) throw std::length_error("too many modalities");
+  ModalTables tables{};
+  for (size_t m = 0; m < views.size(); ++m) tables.data[m] = views[m].data;
+  return tables;
+}
+
+template <class Function>
+Function cpu_only(Function kernel) {
+  if (kernel == nullptr) throw std::invalid_argument("this kernel runs on the CPU only");
+  return kernel;
+}
+
 void bind_kernels(py::module_& module) {
   using K = const Kernels&;
   using C = const Context&;
@@ -89,31 +102,36 @@ void bind_kernels(py::module_& module) {
                  View weights, View indptr, View excluded, View rows, View scores, View indices) {
     k.topk(c,
            {queries, items, query_norms.as<double>(), item_norms.as<double>(), weights.as<float>(),
-            csr(indptr, excluded), rows.as<int64_t>(), false, scores, indices});
+            csr(indptr, excluded), rows.as<int64_t>(), -1, scores, indices});
   });
   def("topk_scan", [](K k, C c, View queries, View items, View indptr, View excluded, View rows,
                       View scores, View indices) {
-    if (k.topk_scan == nullptr) throw std::invalid_argument("topk_scan runs on the CPU only");
-    return k.topk_scan(c, {queries, items, nullptr, nullptr, nullptr, csr(indptr, excluded),
-                           rows.as<int64_t>(), false, scores, indices});
+    return cpu_only(k.topk_scan)(
+        c, {queries, items, nullptr, nullptr, nullptr, csr(indptr, excluded), rows.as<int64_t>(),
+            -1, scores, indices});
   });
-  def("knn", [](K k, C c, View x, View norms, View weights, View scores, View indices) {
-    k.knn(c, {x,
-              x,
-              norms.as<double>(),
-              norms.as<double>(),
-              weights.as<float>(),
-              {},
-              nullptr,
-              true,
-              scores,
-              indices});
+  // Only a search for every row can use the symmetry.
+  def("knn", [](K k, C c, View queries, int64_t first, View x, View norms, View weights,
+                View scores, View indices) {
+    const double* lengths = norms.as<double>();
+    (queries.rows == x.rows ? k.knn : k.topk)(c, {queries,
+                                                  x,
+                                                  lengths + first,
+                                                  lengths,
+                                                  weights.as<float>(),
+                                                  {},
+                                                  nullptr,
+                                                  first,
+                                                  scores,
+                                                  indices});
   });
-  def("sample_negatives", [](K k, C c, View indptr, View seen, int64_t items, View seed,
-                             int64_t offset, View users, View negatives, View faults) {
-    const Sampler sampler{csr(indptr, seen), items, seed.as<int64_t>(), offset};
-    k.sample_negatives(c, {sampler, users, negatives, {faults.as<int64_t>()}});
-  });
+  def("sample_negatives",
+      [](K k, C c, View indptr, View seen, int64_t items, View seed, int64_t offset, View positions,
+         View users, View negatives, View faults) {
+        const Sampler sampler{csr(indptr, seen), items, seed.as<int64_t>(), offset,
+                              positions.as<int64_t>()};
+        k.sample_negatives(c, {sampler, users, negatives, {faults.as<int64_t>()}});
+      });
   def("sample_neighbors", [](K k, C c, View indptr, View indices, View seed, int64_t held,
                              View users, View out, View faults) {
     k.sample_neighbors(
@@ -132,7 +150,8 @@ void bind_kernels(py::module_& module) {
   def("bpr_forward", [](K k, C c, View user_table, Views item_tables, double modal_weight,
                         View users, View positives, View given, View indptr, View seen, View seed,
                         int64_t offset, View negatives, View slopes, View loss, View faults) {
-    const Sampler sampler{csr(indptr, seen), item_tables.at(0).rows, seed.as<int64_t>(), offset};
+    const Sampler sampler{csr(indptr, seen), item_tables.at(0).rows, seed.as<int64_t>(), offset,
+                          nullptr};
     k.bpr_forward(c, {user_table,
                       item_tables,
                       modal_weight,
@@ -147,6 +166,64 @@ void bind_kernels(py::module_& module) {
         k.bpr_backward(c, {user_table, item_tables, triples(users, positives, negatives), slopes,
                            loss_grad, user_grad, item_grads});
       });
+  def("matmul", [](K k, C c, View a, bool transposed, View b, View rows, View addend, View out) {
+    cpu_only(k.matmul)(c, {a, transposed, b, rows.as<int64_t>(), addend, out});
+  });
+  def("transpose", [](K k, C c, View x, View out) { cpu_only(k.transpose)(c, {x, out}); });
+  def("most_shared", [](K k, C c, View indptr, View indices, View t_indptr, View t_indices,
+                        View recount_indptr, View recount_indices, int64_t least, View out) {
+    cpu_only(k.most_shared)(c, {csr(indptr, indices), csr(t_indptr, t_indices),
+                                csr(recount_indptr, recount_indices), least, out});
+  });
+  def("uniforms",
+      [](K k, C c, View seed, View out) { k.rows(c, Uniforms{seed.as<int64_t>(), out}); });
+  def("add_normalized",
+      [](K k, C c, Views terms, double share, View other, Views outs, bool backward) {
+        terms.resize(3);
+        outs.resize(3);
+        k.rows(c, AddNormalized{terms[0], terms[1], terms[2], share, other, backward, outs[0],
+                                outs[1], outs[2]});
+      });
+  def("attend", [](K k, C c, Views keys, Views values, View queries, bool gated, View logits,
+                   View shares, View out) {
+    k.rows(c, Attend{modal(keys), modal(values), queries, gated, logits, shares, out});
+  });
+  def("attend_gradients",
+      [](K k, C c, Views keys, Views values, Views key_grads, Views value_grads, View queries,
+         bool gated, View shares, View products, View grad, View sums) {
+        k.rows(c, AttendGradients{modal(keys), modal(values), modal(key_grads), modal(value_grads),
+                                  queries, gated, shares, products, grad, sums});
+      });
+  def("softmax_users",
+      [](K k, C c, View indptr, View indices, View users, View user_table, View item_table,
+         View candidates, View scores, View logs, View losses, View user_grads, View faults) {
+        k.rows(c, SoftmaxUsers{csr(indptr, indices),
+                               users.as<int64_t>(),
+                               user_table,
+                               item_table,
+                               candidates.as<int64_t>(),
+                               scores,
+                               logs,
+                               losses,
+                               user_grads,
+                               {faults.as<int64_t>()}});
+      });
+  def("softmax_items",
+      [](K k, C c, View indptr, View indices, View t_indptr, View t_indices, View repeats,
+         View user_table, View item_table, View logs, View item_grads) {
+        k.rows(c, SoftmaxItems{csr(indptr, indices), csr(t_indptr, t_indices),
+                               repeats.as<int32_t>(), user_table, item_table, logs, item_grads});
+      });
+  def("scale_edges",
+      [](K k, C c, View indptr, View indices, View row_scales, View column_scales, View weights) {
+        k.rows(c, ScaleEdges{csr(indptr, indices), row_scales.as<double>(),
+                             column_scales.as<double>(), weights});
+      });
+  def("race_edges", [](K k, C c, View indptr, View indices, View weights, View row_numbers,
+                       View seed, View times) {
+    k.rows(c, RaceEdges{csr(indptr, indices), weights.as<float>(), row_numbers.as<int64_t>(),
+                        seed.as<int64_t>(), times});
+  });
 }
 
 }  // namespace

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from mmrec_fast.ops import check_faults as check_faults
     from mmrec_fast.ops import knn_graph as knn_graph
     from mmrec_fast.ops import propagate_bipartite as propagate_bipartite
+    from mmrec_fast.ops import prune_edges as prune_edges
     from mmrec_fast.ops import sample_negatives as sample_negatives
     from mmrec_fast.ops import sample_neighbors as sample_neighbors
+    from mmrec_fast.ops import softmax_loss as softmax_loss
     from mmrec_fast.ops import spmm as spmm
     from mmrec_fast.ops.gat import gat as gat
     from mmrec_fast.ops.knn import knn as knn
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from mmrec_fast.ops.topk import topk as topk
     from mmrec_fast.recommender import Recommender as Recommender
     from mmrec_fast.recommender import load as load
+    from mmrec_fast.studies import compare as compare
+    from mmrec_fast.studies import tune as tune
     from mmrec_fast.training import evaluate as evaluate
     from mmrec_fast.training import fit as fit
 
@@ -41,11 +45,15 @@ _HOMES = {
     "sample_neighbors": "ops",
     "gat": "ops",
     "bpr_loss": "ops",
+    "softmax_loss": "ops",
+    "prune_edges": "ops",
     "check_faults": "ops",
     "Dataset": "data",
     "load_dataset": "data.load",
     "fit": "training",
     "evaluate": "training",
+    "tune": "studies",
+    "compare": "studies",
     "Recommender": "recommender",
     "load": "recommender",
 }

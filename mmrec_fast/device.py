@@ -2,12 +2,15 @@
 
 import functools
 import logging
+import os
 
 import torch
 from torch import Tensor
 
 from mmrec_fast import native, ops
 from mmrec_fast.graph import Graph
+from mmrec_fast.ops.modal_attention import modal_attention
+from mmrec_fast.ops.normalize import add_normalized
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +31,15 @@ def exercise_kernels(device: torch.device) -> dict[str, Tensor]:
         scores = (users[:, :3], items[:, :3])
         attended = ops.gat(graph, items.view(300, 3, 16), *scores, dropout=0.25, seed=0)
         attention_grads = torch.autograd.grad(attended.square().mean(0).sum(), (users, items))
+        weights = (items[:10].view(2, 5, 48) / 8, users[:2, :5], users[2:4, :5])
+        mixed = modal_attention([items, tables[1]], [tables[1], items], *weights, gated=True)
+        fused = add_normalized(tables[1], mixed, (items, mixed), 0.5)
+        softmax = ops.softmax_loss(users / 8, fused, graph, rows[:50], negatives=100, seed=0)
+        softmax_grads = torch.autograd.grad(softmax, (users, items), retain_graph=True)
     return {
+        "softmax_loss": softmax.detach(),
+        "fused layers": torch.cat([fused.detach(), *softmax_grads]),
+        "prune_edges": ops.prune_edges(graph, 0.5, seed=0).weights(),
         "gat": torch.cat([attended.detach().flatten(1), *attention_grads]),
         "sample_neighbors": ops.sample_neighbors(graph, rows, 3, seed=0, held=2),
         "propagate": torch.cat(tables).detach(),
@@ -77,3 +88,18 @@ def choose_device(wanted: str | torch.device = "auto", quiet: bool = False) -> t
     if kind == "cuda" and (obstacle := cuda_obstacle(device.index)):
         raise ValueError(f"cannot use device {device}: {obstacle}")
     return device
+
+
+def own_device(wanted: str | torch.device) -> torch.device:
+    """For one of several processes: the GPU of its rank on this machine, or the CPU."""
+    local, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", "1")), torch.cuda.device_count()
+    if not gpus or str(wanted) not in ("auto", "cuda"):
+        return choose_device(wanted)
+    if gpus < local:
+        raise ValueError(
+            f"{local} processes need a GPU each, but this machine has {gpus}. "
+            "Lower --nproc-per-node, or pass --device cpu."
+        )
+    torch.cuda.set_device(index := int(os.environ.get("LOCAL_RANK", "0")))
+    device = choose_device(wanted)
+    return torch.device("cuda", index) if device.type == "cuda" else device

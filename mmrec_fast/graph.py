@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks
+from mmrec_fast import checks, native
 from mmrec_fast.gather import take
+from mmrec_fast.team import ALONE, Shard, Team
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -31,6 +32,18 @@ def _indptr(rows: Tensor, count: int) -> Tensor:
     return torch.searchsorted(rows, bounds, out_int32=True)
 
 
+def _scaled_edges(
+    indptr: Tensor, indices: Tensor, rows: Tensor, columns: Tensor, dtype: torch.dtype
+) -> Tensor:
+    weights = torch.empty_like(indices, dtype=checks.sum_dtype(dtype))
+    native.run("scale_edges", indices.device, indptr, indices, rows, columns, weights)
+    return weights.to(dtype)
+
+
+def _counts_before(kept: Tensor) -> Tensor:
+    return torch.nn.functional.pad(kept.cumsum(0, dtype=torch.int32), (1, 0))
+
+
 @dataclass(frozen=True, eq=False)
 class _Storage:
     """What a graph and its transpose share. A name that starts with t_ is of the transpose."""
@@ -48,34 +61,59 @@ class _Storage:
     # For fixed values: the normalised weights in float32.
     weights: Tensor | None = None
     t_weights: Tensor | None = None
+    shard: Shard | None = None  # if the rows are one process's share of a larger graph
+
+    @property
+    def team(self) -> Team:
+        return self.shard.team if self.shard else ALONE
 
     def merged_values(self) -> Tensor:
-        if self.values is None:
-            return torch.ones(len(self.indices), dtype=torch.float64, device=self.indices.device)
+        assert self.values is not None
         if self.value_order is None or self.value_bounds is None:
             return self.values.double()
         return _segment_sums(take(self.values.double(), self.value_order), self.value_bounds)
 
-    def sums(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each row, and of each column."""
-        t_values = take(values, self.t_order)
-        return _segment_sums(values, self.indptr), _segment_sums(t_values, self.t_indptr)
+    def sums(self, values: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Of each row, and of each column. Without values, of ones."""
+        if values is None:
+            rows, columns = self.indptr.diff().double(), self.t_indptr.diff().double()
+        else:
+            rows = _segment_sums(values, self.indptr)
+            columns = _segment_sums(take(values, self.t_order), self.t_indptr)
+        return rows, self.team.total(columns)
+
+    def scales(self, values: Tensor | None) -> list[Tensor]:
+        """What the norm multiplies each row, and each column, by."""
+        powers = {"sym": (-0.5, -0.5), "row": (-1, 0), None: (0, 0)}[self.norm]
+        return [
+            torch.where(sums == 0, 1, sums) ** power * (sums != 0)
+            if power
+            else torch.ones_like(sums)
+            for sums, power in zip(self.sums(values), powers, strict=True)
+        ]
 
     def normalised(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         if dtype == torch.float32 and self.weights is not None and self.t_weights is not None:
             return self.weights, self.t_weights
-        weights = self.merged_values()
-        if self.norm is not None and len(weights):
-            power = -0.5 if self.norm == "sym" else -1.0
-            row_scale, column_scale = (
-                torch.where(sums == 0, 1, sums) ** power * (sums != 0)
-                for sums in self.sums(weights)
+        if self.values is None:
+            rows, columns = self.scales(None)
+            return (
+                _scaled_edges(self.indptr, self.indices, rows, columns, dtype),
+                _scaled_edges(self.t_indptr, self.t_indices, columns, rows, dtype),
             )
-            weights = weights * take(row_scale, _row_of_each_edge(self.indptr, len(weights)))
-            if self.norm == "sym":
-                weights = weights * take(column_scale, self.indices)
+        weights = self.merged_values()
+        if self.norm is not None:
+            rows, columns = self.scales(weights)
+            weights = weights * take(rows, _row_of_each_edge(self.indptr, len(weights)))
+            weights = weights * take(columns, self.indices)
         weights = weights.to(dtype)
         return weights, take(weights, self.t_order)
+
+    def with_weights(self) -> _Storage:
+        if self.value_order is not None:
+            return self
+        weights, t_weights = self.normalised(torch.float32)
+        return replace(self, weights=weights, t_weights=t_weights)
 
 
 class Graph:
@@ -83,25 +121,37 @@ class Graph:
 
     def __init__(self, storage: _Storage, transposed: bool = False) -> None:
         self._storage = storage
-        self._transposed = transposed
+        self.transposed = transposed
         rows, columns = len(storage.indptr) - 1, len(storage.t_indptr) - 1
         self.shape = (columns, rows) if transposed else (rows, columns)
 
     @classmethod
     def from_edges(
-        cls, rows: Any, cols: Any, shape: Sequence[int], *, norm: Norm, values: Any = None
+        cls,
+        rows: Any,
+        cols: Any,
+        shape: Sequence[int],
+        *,
+        norm: Norm,
+        values: Any = None,
+        shard: Shard | None = None,
     ) -> Graph:
         """The graph with an edge from each `rows[i]` to `cols[i]`, on the device of `rows`.
 
         `norm="sym"` divides an edge by √(row sum · column sum), `"row"` by its row sum, and `None`
         leaves it. A repeated edge counts once without `values`, and is summed with them. Values
         that require a gradient are read afresh at every use, so an optimiser may update them.
+
+        With a `shard`, the rows are this process's share of a larger graph, and have no values.
+        Column sums, and products with the transpose, are then totals over the shard's team.
         """
         if norm not in ("sym", "row", None):
             raise ValueError(f'norm must be "sym", "row" or None, got {norm!r}')
         if not isinstance(shape, Sequence) or len(shape) != 2:
             raise ValueError(f"shape must be (rows, columns), got {shape!r}")
         n, m = (checks.whole_number("each side of shape", side, 0) for side in shape)
+        if shard and (values is not None or len(shard.rows) != n):
+            raise ValueError(f"a shard must have the graph's {n:,} rows, and takes no values")
         if max(getattr(rows, "shape", ()), default=0) >= checks.LIMIT:
             raise ValueError(f"a graph must have fewer than 2^31 edges, got {max(rows.shape):,}")
         rows = checks.index_vector("rows", rows, None)
@@ -115,15 +165,18 @@ class Graph:
         indices = (keys % max(m, 1)).int()
         t_rows, t_order = torch.sort(indices, stable=True)
         storage = _Storage(
-            norm, _indptr(sources, n), indices, _indptr(t_rows, m), sources[t_order], t_order.int()
+            norm,
+            _indptr(sources, n),
+            indices,
+            _indptr(t_rows, m),
+            sources[t_order],
+            t_order.int(),
+            shard=shard,
         )
         if values is not None:
             storage = _with_values(storage, values, order, repeats)
         del keys, order, repeats, sources, t_rows, t_order
-        if storage.value_order is None:
-            weights, t_weights = storage.normalised(torch.float32)
-            storage = replace(storage, weights=weights, t_weights=t_weights)
-        return cls(storage)
+        return cls(storage.with_weights())
 
     @classmethod
     def from_pairs(cls, pairs: Tensor, shape: Sequence[int], *, norm: Norm) -> Graph:
@@ -156,16 +209,16 @@ class Graph:
     @property
     def T(self) -> Graph:
         """The transpose of the normalised matrix. It shares this graph's memory."""
-        return Graph(self._storage, not self._transposed)
+        return Graph(self._storage, not self.transposed)
 
     @property
     def indptr(self) -> Tensor:
-        return self._storage.t_indptr if self._transposed else self._storage.indptr
+        return self._storage.t_indptr if self.transposed else self._storage.indptr
 
     @property
     def indices(self) -> Tensor:
         """Each edge's column, ascending within a row."""
-        return self._storage.t_indices if self._transposed else self._storage.indices
+        return self._storage.t_indices if self.transposed else self._storage.indices
 
     @property
     def device(self) -> torch.device:
@@ -180,9 +233,18 @@ class Graph:
         """The `values` that the graph was built from, if they required a gradient."""
         return None if self._storage.value_order is None else self._storage.values
 
-    def degrees(self) -> Tensor:
-        """The number of edges in each row."""
-        return self.indptr.diff().long()
+    @property
+    def shard(self) -> Shard | None:
+        return self._storage.shard
+
+    @property
+    def team(self) -> Team:
+        return self._storage.team
+
+    def degrees(self, rows: Tensor | None = None) -> Tensor:
+        """The number of edges in each row, or in each of these."""
+        indptr = self.indptr
+        return (indptr.diff() if rows is None else indptr[rows + 1] - indptr[rows]).long()
 
     def edges(self) -> tuple[Tensor, Tensor]:
         """Each edge's row and column, sorted by row and then by column."""
@@ -191,7 +253,7 @@ class Graph:
     def edges_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The edges of these rows: each one's position in `rows`, and its column."""
         starts = self.indptr[rows].long()
-        counts = self.indptr[rows + 1] - starts
+        counts = self.degrees(rows)
         owners = torch.repeat_interleave(counts)
         shifts = starts - (counts.cumsum(0) - counts)
         return owners, self.indices[
@@ -208,7 +270,33 @@ class Graph:
         weights, t_weights = storage.normalised(dtype)
         forward = (storage.indptr, storage.indices, weights)
         backward = (storage.t_indptr, storage.t_indices, t_weights)
-        return backward + forward if self._transposed else forward + backward
+        return backward + forward if self.transposed else forward + backward
+
+    def subgraph(self, kept: Tensor) -> Graph:
+        """The edges that a mask in the order of `edges` keeps, normalised afresh. It sorts nothing."""
+        old = self._storage
+        if not isinstance(kept, Tensor) or (kept.dtype, kept.shape) != (torch.bool, (self.nnz,)):
+            raise ValueError(f"kept must be {self.nnz:,} booleans, got {checks.summary(kept)}")
+        if old.value_order is not None:
+            raise ValueError("a graph with learned values has no subgraph: detach the values")
+        if self.transposed:
+            return self.T.subgraph(
+                torch.empty_like(kept).index_copy_(0, old.t_order.long(), kept)
+            ).T
+        t_kept = take(kept, old.t_order)
+        numbers, t_numbers = _counts_before(kept), _counts_before(t_kept)
+        edges, t_edges = kept.nonzero()[:, 0], t_kept.nonzero()[:, 0]
+        storage = _Storage(
+            old.norm,
+            numbers[old.indptr],
+            old.indices[edges],
+            t_numbers[old.t_indptr],
+            old.t_indices[t_edges],
+            numbers[old.t_order[t_edges]],
+            old.values[edges] if old.values is not None and len(edges) else None,
+            shard=old.shard,
+        )
+        return Graph(storage.with_weights())
 
     def to(self, device: torch.device | str | int) -> Graph:
         if isinstance(device, torch.dtype):
@@ -218,14 +306,14 @@ class Graph:
             for field in fields(self._storage)
             if isinstance(value := getattr(self._storage, field.name), Tensor)
         }
-        return Graph(replace(self._storage, **moved), self._transposed)
+        return Graph(replace(self._storage, **moved), self.transposed)
 
     def with_learned_values(self, values: Tensor) -> Graph:
         """This graph, reading another tensor in place of `learned_values`."""
         learned = self.learned_values
         if learned is None or learned.shape != values.shape:
             raise ValueError(f"expected {checks.summary(learned)}, got {checks.summary(values)}")
-        return Graph(replace(self._storage, values=values), self._transposed)
+        return Graph(replace(self._storage, values=values), self.transposed)
 
     def to_scipy(self) -> csr_matrix:
         """A float64 copy of the normalised matrix."""

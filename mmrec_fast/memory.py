@@ -54,3 +54,9 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     lease = memoryview(block)  # lives exactly as long as the tensor's storage
     weakref.finalize(lease, _give_back, block).atexit = False
     return torch.frombuffer(lease, dtype=dtype, count=count).resize_(tuple(shape))
+
+
+def keep_freed_pages() -> None:
+    """The same for torch's own tensors, up to 32 MiB. Once glibc has seen a block of that size freed,
+    it serves smaller ones from a heap that it seldom trims. No page of the block is touched."""
+    bytes(31 << 20)

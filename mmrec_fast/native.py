@@ -27,7 +27,8 @@ def describe(tensor: torch.Tensor) -> tuple[int, int, int]:
     """Rows, columns and dtype, as the extension takes them after the address."""
     if not tensor.is_contiguous():
         raise ValueError(f"a kernel expected a contiguous tensor, got strides {tensor.stride()}")
-    rows, columns = (*tensor.shape, 1, 1)[:2]
+    shape = tensor.shape
+    rows, columns = shape if len(shape) == 2 else (*shape, 1, 1)[:2]
     return rows, columns, _DTYPE_CODES[tensor.dtype]
 
 

@@ -80,3 +80,18 @@ def gat(mask, x, row_scores, column_scores, slope=0.2, kept=1):
     scores = F.leaky_relu(row_scores[:, None] + column_scores, slope)
     weights = scores.masked_fill(~mask[:, :, None], -1e300).softmax(1) * mask[:, :, None]
     return torch.einsum("rch,chw->rhw", weights * kept, x)
+
+
+def softmax_loss(user_table, item_table, mask, users, weights=None):
+    """`weights` says for how many items each one stands in the sum, unless the user has it."""
+    scores, mask = user_table[users] @ item_table.T, mask[users]
+    terms = scores if weights is None else scores + torch.where(mask, 1, weights).log()
+    rows = mask.any(1)
+    losses = terms[rows].logsumexp(1, keepdim=True) - scores[rows]
+    return losses[mask[rows]].sum() / mask.sum().clamp_min(1)
+
+
+def modal_attention(guides, values, weights, biases, queries):
+    parts = zip(guides, weights, biases, queries, strict=True)
+    shares = torch.stack([F.linear(g, w, b).tanh() @ q for g, w, b, q in parts]).softmax(0)
+    return (shares[:, :, None] * torch.stack(values)).sum(0)

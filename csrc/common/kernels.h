@@ -3,7 +3,10 @@
 
 #include "common/bpr.h"
 #include "common/gat.h"
+#include "common/matmul.h"
 #include "common/propagate.h"
+#include "common/row_jobs.h"
+#include "common/shared.h"
 #include "common/topk.h"
 
 namespace mmrec {
@@ -24,8 +27,12 @@ struct Kernels {
   Kernel<SampleNeighbors> sample_neighbors;
   Kernel<GatNormalise> gat_normalise;
   Kernel<GatGather> gat_gather;
-  // CPU only: top-k for a few queries, with no filter, norms or weights. False if a score is not
-  // finite.
+  Kernel<RowJob> rows;
+  // The rest are the CPU's alone.
+  Kernel<Matmul> matmul;
+  Kernel<Transpose> transpose;
+  Kernel<MostShared> most_shared;
+  // Top-k for a few queries, with no filter, norms or weights. False if a score is not finite.
   bool (*topk_scan)(const Context&, const Search&);
 };
 

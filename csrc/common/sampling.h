@@ -18,6 +18,11 @@ MMREC_SHARED uint64_t random_bits(uint64_t seed, uint64_t position) {
   return mix(mix(seed + kGamma) + (position + 1) * kGamma);
 }
 
+// Strictly between 0 and 1.
+MMREC_SHARED double uniform_of(uint64_t bits) {
+  return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
+}
+
 // floor(bits * bound / 2^64), for a bound below 2^32.
 MMREC_SHARED int64_t scale_below(uint64_t bits, uint64_t bound) {
   return ((bits >> 32) * bound + (((bits & 0xffffffffULL) * bound) >> 32)) >> 32;
@@ -45,12 +50,13 @@ struct Faults {
 struct Sampler {
   Csr seen;
   int64_t items;
-  const int64_t* seed;  // in device memory, so that a replayed CUDA graph can advance it
-  int64_t offset;       // the position of the first draw in the whole batch
+  const int64_t* seed;       // in device memory, so that a replayed CUDA graph can advance it
+  int64_t offset;            // the position of the first draw in the whole batch
+  const int64_t* positions;  // optional: each draw's position, counted from `offset`
 
   // Draws a rank among the items that the user lacks and finds that item by bisection. There is no
   // rejection, so a nearly full row costs no more than an empty one. Gives -1 after a fault.
-  MMREC_SHARED int64_t draw(int64_t user, int64_t position, const Faults& faults) const {
+  MMREC_SHARED int64_t draw(int64_t user, int64_t b, const Faults& faults) const {
     if (!faults.in_range(Fault::kUser, user, seen.rows)) return -1;
     const int32_t* row = seen.indices + seen.indptr[user];
     const int64_t degree = seen.indptr[user + 1] - seen.indptr[user];
@@ -58,7 +64,8 @@ struct Sampler {
       faults.report(Fault::kNoItemLeft, user, items);
       return -1;
     }
-    const uint64_t bits = random_bits(*seed, static_cast<uint64_t>(offset) + position);
+    const uint64_t bits =
+        random_bits(*seed, static_cast<uint64_t>(offset) + (positions ? positions[b] : b));
     const int64_t rank = scale_below(bits, items - degree);
     return rank + partition_point(degree, [&](int64_t i) { return row[i] - i <= rank; });
   }

@@ -51,14 +51,15 @@ struct Search {
   const float* weights;         // NaN for an item that cannot be in any result
   Csr exclude;                  // optional
   const int64_t* exclude_rows;  // optional: each query's row of `exclude`
-  bool neighbors;               // the queries are the items: score by cosine, and skip oneself
+  int64_t first_item;  // -1, or the queries are the items from it on: score by cosine, skip oneself
   View scores;
   View indices;
 
+  MMREC_SHARED bool neighbors() const { return first_item >= 0; }
   MMREC_SHARED int k() const { return static_cast<int>(lesser(scores.cols, items.rows)); }
 
   MMREC_SHARED Skipped skipped(int64_t query) const {
-    if (exclude.indptr == nullptr) return {nullptr, 0, neighbors ? query : -1};
+    if (exclude.indptr == nullptr) return {nullptr, 0, neighbors() ? first_item + query : -1};
     const int32_t* row = exclude.indptr + (exclude_rows ? exclude_rows[query] : query);
     return {exclude.indices + row[0], row[1] - row[0], -1};
   }
@@ -70,7 +71,7 @@ struct Search {
 
   template <class T>
   MMREC_SHARED T score(int64_t query, int64_t item, double dot) const {
-    if (!neighbors) return static_cast<T>(dot);
+    if (!neighbors()) return static_cast<T>(dot);
     const double lengths = query_norms[query] * item_norms[item];
     return lengths > 0 ? static_cast<T>(greater(-1.0, lesser(1.0, dot / lengths))) : T(0);
   }

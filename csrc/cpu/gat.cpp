@@ -1,35 +1,14 @@
 // Graph attention. A vector holds one edge's weights for a group of heads; a stretch of a row's
 // weights is computed into a small buffer, and then applied to eight vectors of columns at a time.
-#include <cmath>
-
+#include "cpu/functions.h"
 #include "cpu/kernels.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
 
 namespace mmrec::MMREC_ISA {
 namespace {
 
 constexpr int64_t kStretch = 128;
 constexpr int kSlots = 8;
-
-MMREC_INLINE Vec<double> exp_of(Vec<double> x) {
-  for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = std::exp(x[lane]);
-  return x;
-}
-
-// 2^n e^r with |r| <= ln(2) / 2, where Taylor's series to r^7 is good to 1e-8. Results that would
-// be subnormal are 0, and a NaN stays one.
-MMREC_INLINE Vec<float> exp_of(Vec<float> x) {
-  constexpr float kRound = 0x1.8p23f;  // adding it leaves a whole number in the low bits
-  const Vec<float> shifted = x * 1.44269504f + kRound, n = shifted - kRound;
-  const Vec<float> r = (x - n * 0.693359375f) + n * 2.12194440e-4f;
-  Vec<float> series = splat(1.0f / 5040);
-  for (const float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) {
-    series = series * r + term;
-  }
-  const Vec<float> power = (Vec<float>)(((Vec<uint32_t>)shifted + 127) << 23);
-  return x < -80.0f ? 0.0f : series * power;
-}
 
 // Up to kLanes heads, from `first` on.
 template <class T>

@@ -18,5 +18,9 @@ void bpr_backward(const Context& context, const BprBackward& job);
 void sample_neighbors(const Context& context, const SampleNeighbors& job);
 void gat_normalise(const Context& context, const GatNormalise& job);
 void gat_gather(const Context& context, const GatGather& job);
+void rows(const Context& context, const RowJob& job);
+void matmul(const Context& context, const Matmul& job);
+void transpose(const Context& context, const Transpose& job);
+void most_shared(const Context& context, const MostShared& job);
 
 }  // namespace mmrec::MMREC_ISA

@@ -1,6 +1,9 @@
 // Threads, from the OpenMP pool that torch uses.
 #pragma once
 
+#include <atomic>
+#include <vector>
+
 #include "common/views.h"
 
 #ifdef _OPENMP
@@ -15,13 +18,27 @@ inline int threads_for(const Context& context, int64_t work) {
   return static_cast<int>(lesser<int64_t>(context.threads, 1 + work / kWorkPerThread));
 }
 
-// Calls body(task, thread) for each task, handing tasks out in order. The body must not throw.
+// Calls body(task, thread) for each task. The body must not throw.
+//
+// A thread goes through its own run of the tasks, and only then helps with the others'. From one
+// kernel to the next it thus meets the same rows of a table, which are still in its cache.
 template <class Body>
 void parallel_for([[maybe_unused]] int threads, int64_t tasks, Body body) {
 #ifdef _OPENMP
   if (threads > 1 && tasks > 1) {
-#pragma omp parallel for num_threads(threads) schedule(dynamic)
-    for (int64_t task = 0; task < tasks; ++task) body(task, omp_get_thread_num());
+    struct alignas(64) Run {
+      std::atomic<int64_t> next;
+    };
+    const auto start = [&](int run) { return ceil_div(tasks * run, threads); };
+    std::vector<Run> runs(threads);
+    for (int run = 0; run < threads; ++run) runs[run].next = start(run);
+#pragma omp parallel num_threads(threads)
+    for (int thread = omp_get_thread_num(), turn = 0; turn < threads; ++turn) {
+      const int run = (thread + turn) % threads;
+      const int64_t end = start(run + 1);
+      for (int64_t task; runs[run].next < end && (task = runs[run].next++) < end;)
+        body(task, thread);
+    }
     return;
   }
 #endif

@@ -173,7 +173,7 @@ const Scored* Shortlists::settle(int thread, int64_t list, int64_t query) {
       candidate.score = search_.score<T>(query, candidate.item, dot);
     };
     for (int64_t i = 0; i < count; ++i) scored[i] = {-INFINITY, items[i], uppers[i]};
-    if (!search_.neighbors || width < kWideRow || count <= k_) {
+    if (!search_.neighbors() || width < kWideRow || count <= k_) {
       return static_cast<void>(std::for_each(scored, scored + count, rescore));
     }
     // Wide rows are dear to fetch. The exact cosines of the likeliest k make a tighter floor.

@@ -2,10 +2,11 @@
 
 namespace mmrec::cuda {
 
-// kNN is topk with Search::neighbors set.
+// kNN is topk with Search::first_item set.
 extern const Kernels kKernels = {
     spmm,          propagate,        sddmm,       measure_rows, topk,
     topk,          sample_negatives, bpr_forward, bpr_backward, sample_neighbors,
-    gat_normalise, gat_gather,       nullptr};
+    gat_normalise, gat_gather,       rows,        nullptr,      nullptr,
+    nullptr,       nullptr};
 
 }  // namespace mmrec::cuda

@@ -15,5 +15,6 @@ void bpr_backward(const Context& context, const BprBackward& job);
 void sample_neighbors(const Context& context, const SampleNeighbors& job);
 void gat_normalise(const Context& context, const GatNormalise& job);
 void gat_gather(const Context& context, const GatGather& job);
+void rows(const Context& context, const RowJob& job);
 
 }  // namespace mmrec::cuda

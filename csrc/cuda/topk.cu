@@ -248,8 +248,9 @@ Rounded rounded(const Context& context, const View& x, const double* norms) {
 template <class T>
 void topk_of(const Context& context, const Search& search) {
   const Rounded items = rounded<T>(context, search.items, search.item_norms);
-  const Rounded queries =
-      search.neighbors ? items : rounded<T>(context, search.queries, search.query_norms);
+  const Rounded queries = search.neighbors() && search.queries.rows == search.items.rows
+                              ? items
+                              : rounded<T>(context, search.queries, search.query_norms);
 
   // Few queries would leave the device idle, so the items are shared out until there are two blocks
   // a multiprocessor. Each share must find its own floor, so it gets four tiles at least.

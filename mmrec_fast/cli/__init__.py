@@ -5,7 +5,8 @@ import sys
 
 import typer
 
-from mmrec_fast.cli import about, serve, train
+from mmrec_fast.cli import about, serve, study, train
+from mmrec_fast.cli.launch import speaks
 from mmrec_fast.cli.printing import printable
 
 app = typer.Typer(
@@ -23,6 +24,8 @@ COMMANDS = (
     serve.export,
     serve.add_items,
     serve.evaluate,
+    study.tune,
+    study.compare,
     about.info,
 )
 for command in COMMANDS:
@@ -31,7 +34,7 @@ for command in COMMANDS:
 
 def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("mmrec_fast")
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.INFO if speaks() else logging.WARNING)
     log.addHandler(handler := logging.StreamHandler())
     try:
         app(arguments, prog_name="mmrec-fast")

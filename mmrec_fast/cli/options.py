@@ -14,6 +14,30 @@ def text(help: str, metavar: str = "COLUMN") -> Any:
     return Option(help=help, metavar=metavar, show_default=False)
 
 
+DEFAULT_MODEL = "smoothgcn"
+_MODELS = "smoothgcn, upgcn, crmman, freedom, lightgcn, vbpr, bpr or popularity."
+_NOT_SETTINGS = {
+    "model",
+    "models",
+    "data",
+    "space",
+    "trials",
+    "seeds",
+    "out",
+    "overwrite",
+    "resume",
+    "device",
+    "progress",
+    "distributed",
+}
+
+ModelName = Annotated[str, Option(help=_MODELS)]
+Epochs = Annotated[int | None, Option(help="The most epochs to train for.")]
+Seed = Annotated[int | None, Option(help="The same seed gives the same run.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting of the model.")
+]
+Resume = Annotated[bool, Option("--resume", help="Carry on from where it stopped, if it did.")]
 Run = Annotated[Path, Argument(help="A folder that `train` wrote.", show_default=False)]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
@@ -44,6 +68,14 @@ def assignments(flag: str, values: list[str] | None) -> dict[str, str]:
         if "=" not in value:
             raise ValueError(f"{flag} takes NAME=VALUE, got {value!r}")
     return {name.strip(): value for name, _, value in (v.partition("=") for v in values or ())}
+
+
+def settings(changes: list[str] | None, flag: str = "--set", **flags: Any) -> dict[str, str]:
+    """A model's settings, from NAME=VALUE and from those of the flags that were given."""
+    given = {name.replace("-", "_"): value for name, value in assignments(flag, changes).items()}
+    for name in given.keys() & _NOT_SETTINGS:
+        raise ValueError(f"there is no setting {name!r}")
+    return given | {name: str(value) for name, value in flags.items() if value is not None}
 
 
 def data_keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:

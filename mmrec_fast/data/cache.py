@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from mmrec_fast.files import replacing
+from mmrec_fast.team import ALONE, Team
 
 
 def digest(*parts: Any) -> str:
@@ -33,13 +34,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("MMREC_FAST_CACHE") or home / "mmrec-fast")
 
 
-def cached(key: str, compute: Callable[[], Tensor]) -> Tensor:
-    """A cache that is damaged or cannot be written only costs time."""
-    path = cache_folder() / f"{key}.safetensors"
+def cached(key: str, compute: Callable[[], Tensor], team: Team = ALONE) -> Tensor:
+    """A cache that is damaged or cannot be written only costs time. A team computes together."""
+    path, found = cache_folder() / f"{key}.safetensors", None
     with contextlib.suppress(OSError, SafetensorError, ValueError):
         ((checksum, value),) = load_file(path).items()
-        if checksum == digest(value):
-            return value
+        found = value if checksum == digest(value) else None
+    if all(team.everyones(found is not None)) and found is not None:
+        return found
     value = compute().cpu().contiguous()
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -1,22 +1,25 @@
 """Interactions and item content, numbered from zero."""
 
 import logging
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
 
-from mmrec_fast.data.cache import cached, digest
+from mmrec_fast.data.cache import digest
 from mmrec_fast.data.interactions import SPLIT_NAMES, Interactions
+from mmrec_fast.data.neighbors import Search, nearest_rows
+from mmrec_fast.data.pages import paged_rows
 from mmrec_fast.data.splits import PROTOCOLS
 from mmrec_fast.graph import Graph, Norm
-from mmrec_fast.ops.knn import knn
 from mmrec_fast.options import DataOptions
+from mmrec_fast.team import ALONE, Shard, Team
 
 log = logging.getLogger(__name__)
 
-_CACHED_FROM_ITEMS = 2000  # a smaller search costs less than a file
+T = TypeVar("T")
 
 
 def no_pairs() -> Tensor:
@@ -47,34 +50,25 @@ class Modality:
             else self.present
         )
 
-    def nearest(self, k: int, device: torch.device) -> Tensor:
-        """Each item's k nearest items, itself first. One that lacks the modality has only itself."""
+    def nearest(
+        self, k: int, device: torch.device, search: Search = "auto", team: Team = ALONE
+    ) -> tuple[Tensor, float | None]:
+        """Each item's k nearest items, itself first, and their measured recall if they are not exact.
+        An item that lacks the modality has only itself."""
         if self.neighbors is not None:
             if k > self.neighbors.shape[1]:
                 raise ValueError(
                     f"{self.name}_neighbors.npy holds {self.neighbors.shape[1]} neighbours an item, but "
                     f"neighbors={k} was asked for. Lower it, or remove the file to use the features."
                 )
-            return self.neighbors[:, :k]
+            return self.neighbors[:, :k], None
         rows = self.has().nonzero()[:, 0]
-        x, k = (
-            self.features if self.present is None else self.features[rows],
-            max(1, min(k, len(rows))),
-        )
-
-        def search() -> Tensor:
-            return knn(x.to(device), k)[1].cpu()
-
-        nearest = torch.full((len(self.features), k), -1)
+        x = self.features if self.present is None else paged_rows(self.features, rows)
+        found, recall = nearest_rows(x, max(1, min(k, len(rows))), search, device, team)
+        nearest = torch.full((len(self.features), found.shape[1]), -1)
         nearest[:, 0] = torch.arange(len(nearest))
-        nearest[rows] = rows[
-            cached(digest("knn", k, x), search) if len(x) >= _CACHED_FROM_ITEMS else search()
-        ]
-        return nearest
-
-    def graph(self, k: int, device: torch.device) -> Graph:
-        """The graph of `nearest`, with weights that sum to 1 in each row."""
-        return Graph.from_neighbors(self.nearest(k, device).to(device))
+        nearest[rows] = rows[found].where(found >= 0, -1)
+        return nearest, recall
 
     def of_items(self, items: Tensor, numbers: Tensor) -> Self:
         """For these items only. `numbers` gives each old item's new number, or -1."""
@@ -82,7 +76,11 @@ class Modality:
         present = None if self.present is None else self.present[items]
         texts = self.texts and [self.texts[item] for item in items.tolist()]
         return replace(
-            self, texts=texts, features=self.features[items], neighbors=neighbors, present=present
+            self,
+            texts=texts,
+            features=paged_rows(self.features, items),
+            neighbors=neighbors,
+            present=present,
         )
 
 
@@ -104,6 +102,25 @@ class Dataset:
     dislikes: dict[str, Tensor] = field(default_factory=dict)
     entities: Tensor = field(default_factory=no_pairs)  # pairs of an item and an entity's number
     origin: tuple[Interactions, DataOptions] | None = None  # what `split_for` splits
+    # For one process's share: which users these are, and of which dataset.
+    shard: Shard | None = None
+    parent: "Dataset | None" = None
+    knn_recalls: dict[str, float] = field(default_factory=dict, init=False)  # of approximate graphs
+    _memory: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def whole(self) -> "Dataset":
+        return self.parent or self
+
+    @property
+    def team(self) -> Team:
+        return self.shard.team if self.shard else ALONE
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Computed once, for all the models that are built from this dataset."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return self._memory[key]
 
     @property
     def protocol(self) -> str:
@@ -145,7 +162,47 @@ class Dataset:
         self, *splits: Tensor, norm: Norm = None, device: torch.device | str = "cpu"
     ) -> Graph:
         """The users × items graph of these splits together."""
-        return Graph.from_pairs(torch.cat(splits, 1).to(device), self.shape, norm=norm)
+        users, items = (torch.cat(splits, 1) if len(splits) > 1 else splits[0]).to(device)
+        return Graph.from_edges(users, items, self.shape, norm=norm, shard=self.shard)
+
+    def train_graph(self, device: torch.device) -> Graph:
+        return self.remembered(device, lambda: self.graph(self.train, norm="sym", device=device))
+
+    def nearest(self, name: str, k: int, search: Search, device: torch.device) -> Tensor:
+        """`Modality.nearest`, remembered."""
+
+        def find() -> Tensor:
+            nearest, recall = self.modalities[name].nearest(k, device, search, self.team)
+            if recall is not None:
+                log.warning(
+                    "The %s kNN graph is approximate: recall %.3f on a sample", name, recall
+                )
+                self.knn_recalls[name] = recall
+            return nearest
+
+        return self.remembered((name, k, search), find)
+
+    def share(self, team: Team) -> "Dataset":
+        """This process's users of a training set, with their rows."""
+        if team.size == 1:
+            return self
+        if self.shape[0] < team.size:
+            raise ValueError(f"{team.size} processes need a user each, got {self.shape[0]}")
+        shard = Shard.dealt(team, self.train[0].bincount(minlength=self.shape[0]))
+        places = shard.places()
+
+        def own(pairs: Tensor) -> Tensor:
+            pairs = torch.stack([places[pairs[0]], pairs[1]])
+            return pairs[:, pairs[0] >= 0]
+
+        return replace(
+            self,
+            user_ids=[self.user_ids[user] for user in shard.rows.tolist()],
+            train=own(self.train),
+            dislikes={name: own(pairs) for name, pairs in self.dislikes.items()},
+            shard=shard,
+            parent=self,
+        )
 
     def pooled(self) -> "Dataset":
         """With the rows of every split as training rows."""
@@ -176,6 +233,8 @@ class Dataset:
             modalities = {name: m.of_items(items, item_numbers) for name, m in modalities.items()}
 
         def renumbered(pairs: Tensor) -> Tensor:
+            if (len(users), len(items)) == self.shape:
+                return pairs
             return torch.stack([user_numbers[pairs[0]], item_numbers[pairs[1]]])
 
         entities = torch.stack([item_numbers[self.entities[0]], self.entities[1]])

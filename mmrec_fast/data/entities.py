@@ -1,14 +1,15 @@
-"""The graph that links items which share entities."""
+"""Links between items that share entities, or users."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mmrec_fast.graph import Graph
+from mmrec_fast.ops.shared import most_shared
 
 _LARGEST_EXACT = 2048  # all pairs of an entity's items are looked at up to this many
 _RUN = 128  # past it, only pairs within runs of this many items that have like entities
-_PAIRS_AT_ONCE = 1 << 21
+_LONGEST_HISTORY = 512
 
 
 def _scrambled(numbers: np.ndarray) -> np.ndarray:
@@ -28,32 +29,36 @@ def _in_runs(items: np.ndarray, entities: np.ndarray) -> np.ndarray:
     return cut
 
 
+def _memberships(pairs: Tensor, count: int) -> Graph:
+    entities = int(pairs[1].max()) + 1 if pairs.shape[1] else 0
+    return Graph.from_pairs(pairs, (count, entities), norm=None)
+
+
 def entity_graph(pairs: Tensor, count: int, shared: int, most: int) -> Graph:
     """Links each of `count` items to the `most` others with which it shares the most entities, and
     `shared` at least. `pairs` holds distinct pairs of an item and an entity.
 
     Time and memory are linear in the pairs, however common an entity is.
     """
-    from scipy.sparse import csr_matrix
+    whole = cut = _memberships(pairs, count)
+    if pairs.shape[1] and whole.T.degrees().max() > _LARGEST_EXACT:
+        runs = torch.from_numpy(_in_runs(*pairs.numpy()))
+        cut = _memberships(torch.stack([pairs[0], runs]), count)
+    nearest = most_shared(cut, most, shared, recount=None if cut is whole else whole)
+    rows, ranks = (nearest >= 0).nonzero().T
+    return Graph.from_edges(rows, nearest[rows, ranks], (count, count), norm=None)
 
-    edges = [np.empty((2, 0), np.int64)]
-    if pairs.shape[1]:
-        items, entities = pairs.numpy()
-        whole, cut = (
-            csr_matrix((np.ones(len(items), np.int32), (items, e)), (count, e.max() + 1))
-            for e in (entities, _in_runs(items, entities))
-        )
-        members = cut.T.tocsr()
-        blocks = (cut @ np.diff(members.indptr).astype(np.int64)).cumsum() // _PAIRS_AT_ONCE
-        for block in np.split(np.arange(count), np.flatnonzero(np.diff(blocks)) + 1):
-            found = (cut[block] @ members).tocoo()
-            rows, cols, counts = block[found.row], found.col.astype(np.int64), found.data
-            if cut.shape != whole.shape and len(rows):
-                counts = np.asarray(whole[rows].multiply(whole[cols]).sum(1))[:, 0]
-            linked = (counts >= shared) & (rows != cols)
-            rows, cols, counts = rows[linked], cols[linked], counts[linked]
-            # Ties go by a hash, or the first items would be everyone's neighbours.
-            order = np.lexsort((_scrambled(rows * count + cols), -counts, rows))
-            ranks = np.arange(len(order)) - np.searchsorted(rows[order], rows[order])
-            edges.append(np.stack([rows, cols])[:, order[ranks < most]])
-    return Graph.from_pairs(torch.from_numpy(np.concatenate(edges, 1)), (count, count), norm=None)
+
+def bought_together(likes: Graph, most: int) -> Tensor:
+    """For each item, the `most` others that the most users like with it, and two at least: best
+    first, and then -1. A long history counts as several random short ones, so the time is linear."""
+    degrees = likes.degrees()
+    if len(degrees) and degrees.max() > _LONGEST_HISTORY:
+        users, items = likes.edges()
+        parts = -(-degrees // _LONGEST_HISTORY)
+        drawn = torch.from_numpy(
+            _scrambled((users * likes.shape[1] + items).numpy()) >> np.uint64(33)
+        ).long()
+        histories = (parts.cumsum(0) - parts)[users] + drawn % parts[users]
+        likes = Graph.from_edges(histories, items, (int(parts.sum()), likes.shape[1]), norm=None)
+    return most_shared(likes.T, most, 2)

@@ -16,6 +16,7 @@ from mmrec_fast.data.dataset import Dataset, Modality, no_pairs
 from mmrec_fast.data.folders import log_files
 from mmrec_fast.data.interactions import Interactions, in_order, report_dropped
 from mmrec_fast.data.mmrec import read_mmrec_features
+from mmrec_fast.data.pages import MAPPED_FROM_BYTES, paged_rows
 from mmrec_fast.data.read_log import read_interactions
 from mmrec_fast.data.tables import quoted, reading
 from mmrec_fast.data.vectors import Vectors
@@ -39,8 +40,12 @@ def _modality(
     rows = {item: row for row, item in enumerate(vectors.ids)}
     source = torch.tensor([rows.get(item, -1) for item in item_ids])
     present, features = source >= 0, torch.from_numpy(vectors.values)
-    if vectors.ids != item_ids or not vectors.values.flags.owndata:
-        features = features[source]
+    if (
+        vectors.ids != item_ids
+        or not vectors.values.flags.owndata
+        or features.nbytes >= MAPPED_FROM_BYTES
+    ):
+        features = paged_rows(features, source.clamp_min(0))
     lacking = len(item_ids) - int(present.sum())
     if lacking:
         features[~present] = torch.from_numpy(features.numpy()[present.numpy()].mean(0))

@@ -28,7 +28,7 @@ class Vectors(NamedTuple):
 
 def load_array(path: Path) -> Any:
     try:
-        return np.load(path, allow_pickle=False)
+        return np.load(path, "c", allow_pickle=False)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a NumPy file of numbers, or is cut short") from error
 

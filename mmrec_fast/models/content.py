@@ -1,12 +1,48 @@
 """Frozen item content: its projection, and the item graphs that it gives."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from mmrec_fast.data import Dataset, Modality
 from mmrec_fast.graph import Graph
+from mmrec_fast.models.settings import Settings, bounded
+from mmrec_fast.ops.dense import linear
+
+
+@dataclass(frozen=True)
+class ContentSettings(Settings):
+    modalities: tuple[str, ...] | None = None
+
+    def chosen_modalities(self, data: Dataset) -> list[Modality]:
+        names = self.modalities
+        for name in names or ():
+            if name not in data.modalities:
+                have = ", ".join(data.modalities) or "none"
+                raise ValueError(f"modalities must be among the data's ({have}), got {name!r}")
+        return [m for name, m in data.modalities.items() if names is None or name in names]
+
+
+@dataclass(frozen=True)
+class NeighborSettings(ContentSettings):
+    neighbors: int = bounded(10, 1)
+    image_weight: float = bounded(0.1, 0, 1)
+    knn: Literal["auto", "exact", "approximate"] = "auto"
+
+    def nearest(self, data: Dataset, device: torch.device) -> list[Tensor]:
+        """For each chosen modality, each item's nearest items."""
+        names = (modality.name for modality in self.chosen_modalities(data))
+        return [data.nearest(name, self.neighbors, self.knn, device).to(device) for name in names]
+
+    def modality_weights(self, data: Dataset) -> list[float]:
+        """`image_weight` and the rest for an image and a text; equal shares for any other set."""
+        names = [modality.name for modality in self.chosen_modalities(data)]
+        if sorted(names) == ["image", "text"]:
+            return [self.image_weight if n == "image" else 1 - self.image_weight for n in names]
+        return [1 / len(names) for _ in names]
 
 
 class Projection(nn.Module):
@@ -19,27 +55,13 @@ class Projection(nn.Module):
         self.register_buffer("features", modality.features.float(), persistent=False)
         self.linear = nn.Linear(self.features.shape[1], width)
 
-    def forward(self) -> Tensor:
-        return self.linear(self.features)
+    def forward(self, items: Tensor | None = None) -> Tensor:
+        return linear(self.features, self.linear.weight, self.linear.bias, items)
 
 
-def chosen_modalities(data: Dataset, names: Sequence[str] | None) -> list[Modality]:
-    for name in names or ():
-        if name not in data.modalities:
-            have = ", ".join(data.modalities) or "none"
-            raise ValueError(f"modalities must be among the data's ({have}), got {name!r}")
-    return [m for name, m in data.modalities.items() if names is None or name in names]
-
-
-def modality_weights(modalities: Sequence[Modality], image_weight: float) -> list[float]:
-    """`image_weight` and the rest for an image and a text; equal shares for any other set."""
-    names = [modality.name for modality in modalities]
-    if sorted(names) == ["image", "text"]:
-        return [image_weight if name == "image" else 1 - image_weight for name in names]
-    return [1 / len(names) for _ in names]
-
-
-def weighted_sum(graphs: Sequence[Graph], weights: Sequence[float]) -> Graph:
+def weighted_sum(
+    graphs: Sequence[Graph], weights: Sequence[float], norm: Literal["sym"] | None = None
+) -> Graph:
     rows, cols = (torch.cat(side) for side in zip(*(g.edges() for g in graphs), strict=True))
     values = [w * g.weights(torch.float64) for g, w in zip(graphs, weights, strict=True)]
-    return Graph.from_edges(rows, cols, graphs[0].shape, norm=None, values=torch.cat(values))
+    return Graph.from_edges(rows, cols, graphs[0].shape, norm=norm, values=torch.cat(values))

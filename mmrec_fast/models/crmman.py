@@ -40,6 +40,12 @@ class CRMMANSettings(Settings):
         "averaging": 0.0,
     }
 
+    SPACE: ClassVar[dict[str, str]] = {
+        "learning_rate": "0.0005:0.02",
+        "table_decay": "0.1:5",
+        "dropout": "0.0:0.5",
+    }
+
     epochs: int = bounded(16, 1)
     patience: int = bounded(3, 1)
     batch_size: int = bounded(256, 1)  # users, each with `positives` liked items
@@ -127,6 +133,7 @@ class CRMMAN(Model):
     settings_type = CRMMANSettings
     protocol = "ratings"
     encodes_cold_items = True
+    tables_held = (4, 30)
 
     def __init__(self, data: Dataset, settings: CRMMANSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
@@ -141,12 +148,9 @@ class CRMMAN(Model):
         self.structure = None if s.parts == "semantic" else Structure(data, s, device)
         if self.structure:
             # An item that nobody rated starts at zero, so that its content alone speaks for it.
-            rated = (
-                torch.cat([data.train[1], data.dislikes["train"][1]]).bincount(
-                    minlength=data.shape[1]
-                )
-                > 0
-            )
+            whole = data.whole
+            rated = torch.cat([whole.train[1], whole.dislikes["train"][1]])
+            rated = rated.bincount(minlength=data.shape[1]) > 0
             self.nodes = nn.Embedding.from_pretrained(
                 0.05 * torch.randn(len(rated), s.width) * rated[:, None], freeze=False
             )
@@ -196,6 +200,8 @@ class CRMMAN(Model):
 
     def loss(self, batch: Tensor, seed: Tensor) -> Tensor:
         s, users = self.settings, batch[0]
+        if not len(users):  # a process may have no user in a batch, and it then counts for nothing
+            users = users.new_zeros(1)
         drawn = torch.cat([self.liked(users, 2 * seed), self.disliked(users, 2 * seed + 1)], 1)
         catalogue = self.liked.required_graph.shape[1]
         uniform = torch.randint(

@@ -52,23 +52,32 @@ def _converted(setting: Field, value: Any) -> Any:
     raise ValueError(f"{setting.name} must be {expected}, got {value!r}")
 
 
+def spelt(name: str, value: Any) -> Any:
+    """A setting's value in the form that `--set` takes."""
+    if isinstance(value, tuple | list):
+        return ",".join(value) or "none"
+    return ("all" if name == "modalities" else "auto") if value is None else value
+
+
 @dataclass(frozen=True)
 class Settings:
     """What the training loop needs. Each model adds its own."""
 
     PAPER: ClassVar[dict[str, Any]] = {}
+    SPACE: ClassVar[dict[str, str]] = {}  # what `tune` searches, unless it is told
 
     seed: int = bounded(0, 0, 2**63 - 1)
     epochs: int = bounded(1000, 1)
     patience: int = bounded(20, 1)
     refit: bool = True  # on all the rows, after evaluating on a split of our own
-    batch_size: int = bounded(2048, 1)
+    batch_size: int | None = bounded(2048, 1)
     learning_rate: float | None = bounded(1e-3, 0)  # None, or "auto", leaves it to `for_data`
     weight_decay: float = bounded(0.0, 0)
     # How much of a moving average of the weights a step keeps.
     averaging: float = bounded(0.0, 0, 0.9999)
+    momentum: float = bounded(0.9, 0, 0.9999)  # Adam's first beta
     # The ID tables have a rate and a decay of their own.
-    table_learning_rate: float = bounded(1e-3, 0)
+    table_learning_rate: float | None = bounded(1e-3, 0)
     table_decay: float | None = bounded(0.0, 0)
 
     def __post_init__(self) -> None:
@@ -76,16 +85,19 @@ class Settings:
             object.__setattr__(self, setting.name, _converted(setting, getattr(self, setting.name)))
 
     def for_data(self, data: Dataset) -> Self:
-        """With every automatic setting decided.
+        """With every automatic setting decided, but for a decay that validation is to choose."""
+        return self.decided(batch_size=2048, learning_rate=1e-3, table_learning_rate=1e-3)
 
-        Decay stands in for evidence, so users with more interactions need less of it. The rule was
-        fitted to validation Recall@20 on Amazon Baby (6 a user) and Last.fm (25 a user).
-        """
-        per_user = max(1, data.train.shape[1] / max(1, len(data.train[0].unique())))
-        return self.decided(learning_rate=1e-3, table_decay=round(min(1.5, 56 / per_user**2), 4))
+    def first_decay(self, data: Dataset) -> float:
+        """Where the search for `table_decay` starts."""
+        return 1.0
 
     def decided(self, **automatic: Any) -> Self:
         return replace(self, **{k: v for k, v in automatic.items() if getattr(self, k) is None})
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [setting.name for setting in fields(cls)] + ["preset"]
 
     @classmethod
     def build(cls, given: dict[str, Any]) -> Self:
@@ -94,7 +106,7 @@ class Settings:
         preset = changes.pop("preset", "default")
         if preset not in ("default", "paper"):
             raise ValueError(f"preset must be default or paper, got {preset!r}")
-        names = [setting.name for setting in fields(cls)] + ["preset"]
+        names = cls.names()
         for name in changes:
             if name not in names:
                 close = difflib.get_close_matches(name, names, n=1)

@@ -4,8 +4,9 @@ from mmrec_fast.nn.attention import ModalAttention
 from mmrec_fast.nn.bpr import BPRLoss, NegativeSampler, NeighborSampler
 from mmrec_fast.nn.gat import GraphAttention
 from mmrec_fast.nn.graph_module import GraphModule
-from mmrec_fast.nn.propagate import LightGCN, Propagate, SpMM
+from mmrec_fast.nn.propagate import LightGCN, Propagate, PruneEdges, SpMM
 from mmrec_fast.nn.search import KNN, KNNGraph, TopK
+from mmrec_fast.nn.softmax import SoftmaxLoss
 from mmrec_fast.nn.views import TwoViewEncoder
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
     "NegativeSampler",
     "NeighborSampler",
     "Propagate",
+    "PruneEdges",
+    "SoftmaxLoss",
     "SpMM",
     "TopK",
     "TwoViewEncoder",

@@ -5,15 +5,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from mmrec_fast.ops.modal_attention import modal_attention
+
 
 class ModalAttention(nn.Module):
     """Σₘ softmaxₘ(qₘᵀ tanh(Wₘ gₘ + bₘ)) · vₘ, for each row: guides g and values v, one a modality.
 
-    A softmax over one modality is 1, so with one there are no parameters.
+    If `gated`, the values go through a sigmoid first. A softmax over one modality is 1, so with one
+    there are no parameters.
     """
 
-    def __init__(self, modalities: int, width: int) -> None:
+    def __init__(self, modalities: int, width: int, gated: bool = False) -> None:
         super().__init__()
+        self.gated = gated
         count = modalities if modalities > 1 else 0
         self.keys = nn.ModuleList(nn.Linear(width, width) for _ in range(count))
         self.queries = nn.ModuleList(nn.Linear(width, 1, bias=False) for _ in range(count))
@@ -21,11 +25,16 @@ class ModalAttention(nn.Module):
     def forward(self, guides: Sequence[Tensor], values: Sequence[Tensor]) -> Tensor:
         if not self.keys:
             (only,) = values
-            return only
-        parts = zip(self.queries, self.keys, guides, strict=True)
-        logits = torch.stack([query(key(guide).tanh_()) for query, key, guide in parts])
-        first, *others = logits.softmax(0)
-        total = first * values[0]
-        for weight, value in zip(others, values[1:], strict=True):
-            total = torch.addcmul(total, weight, value)
-        return total
+            return only.sigmoid() if self.gated else only
+        if values[0].dim() != 2:
+            flat = ([x.reshape(-1, x.shape[-1]) for x in tables] for tables in (guides, values))
+            return self.forward(*flat).view(values[0].shape)
+        weights, biases, queries = (
+            torch.stack([getattr(layer, name) for layer in layers])
+            for layers, name in (
+                (self.keys, "weight"),
+                (self.keys, "bias"),
+                (self.queries, "weight"),
+            )
+        )
+        return modal_attention(guides, values, weights, biases, queries.squeeze(1), self.gated)

@@ -1,4 +1,4 @@
-"""Layers for sparse products and layer sums."""
+"""Layers for sparse products, layer sums and the pruning of their graphs."""
 
 from torch import Tensor
 
@@ -11,6 +11,8 @@ from mmrec_fast.ops.propagate import (
     propagate_bipartite,
     spmm,
 )
+from mmrec_fast.ops.prune import prune_edges
+from mmrec_fast.ops.sampling import Seed
 
 
 class SpMM(GraphModule):
@@ -18,6 +20,18 @@ class SpMM(GraphModule):
 
     def forward(self, x: Tensor) -> Tensor:
         return spmm(self.required_graph, x)
+
+
+class PruneEdges(GraphModule):
+    """seed → `prune_edges(graph, keep, seed)`, or the whole graph in evaluation mode."""
+
+    def __init__(self, graph: Graph, keep: float) -> None:
+        super().__init__(graph)
+        self.keep = keep
+
+    def forward(self, seed: Seed = None) -> Graph:
+        graph = self.required_graph
+        return prune_edges(graph, self.keep, seed) if self.training else graph
 
 
 class _LayerSum(GraphModule):

@@ -5,7 +5,9 @@ from mmrec_fast.ops.faults import check_faults
 from mmrec_fast.ops.gat import gat
 from mmrec_fast.ops.knn import knn, knn_graph
 from mmrec_fast.ops.propagate import propagate, propagate_bipartite, spmm
+from mmrec_fast.ops.prune import prune_edges
 from mmrec_fast.ops.sampling import sample_negatives, sample_neighbors
+from mmrec_fast.ops.softmax import softmax_loss
 from mmrec_fast.ops.topk import topk
 
 __all__ = [
@@ -16,8 +18,10 @@ __all__ = [
     "knn_graph",
     "propagate",
     "propagate_bipartite",
+    "prune_edges",
     "sample_negatives",
     "sample_neighbors",
+    "softmax_loss",
     "spmm",
     "topk",
 ]

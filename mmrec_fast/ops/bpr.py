@@ -12,7 +12,7 @@ from mmrec_fast import checks, native
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.memory import empty
 from mmrec_fast.ops.faults import run_checked
-from mmrec_fast.ops.library import define, no_second_derivative
+from mmrec_fast.ops.library import define
 from mmrec_fast.ops.sampling import Seed, seed_tensor
 
 
@@ -81,7 +81,7 @@ def _backward(ctx: Any, loss_grad: Tensor | None, *_: Any) -> tuple:
 
 
 _forward_op = define("bpr_loss", _forward, _outputs, _backward, _save)
-_gradients_op = define("bpr_gradients", _gradients, _fake_gradients, no_second_derivative("BPR"))
+_gradients_op = define("bpr_gradients", _gradients, _fake_gradients, of="BPR")
 
 
 def bpr_loss(

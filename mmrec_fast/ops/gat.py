@@ -14,7 +14,7 @@ from torch import Tensor
 from mmrec_fast import checks, native
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.memory import empty
-from mmrec_fast.ops.library import define, no_second_derivative
+from mmrec_fast.ops.library import define
 from mmrec_fast.ops.sampling import Seed, seed_tensor
 
 
@@ -106,7 +106,7 @@ _gradients_op = define(
     "gat_gradients",
     _gradients,
     lambda *a: tuple(map(torch.empty_like, a[4:7])),
-    no_second_derivative("graph attention"),
+    of="graph attention",
 )
 
 

@@ -7,57 +7,66 @@ from mmrec_fast import checks, native
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops.library import define
 from mmrec_fast.ops.search import find_copies, measure, results, searchable
+from mmrec_fast.team import ALONE, Team
 
 
-def _search(x: Tensor, norms: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    scores, indices = results(x, k)
-    if k and len(x):
+def _search(x: Tensor, norms: Tensor, k: int, team: Team) -> tuple[Tensor, Tensor]:
+    mine = team.part(len(x))
+    scores, indices = results(x[mine], k)
+    if k and len(scores):
         weights = x.new_ones(len(x), dtype=torch.float32)
-        native.run("knn", x.device, x, norms, weights, scores, indices)
-    return scores, indices
+        native.run("knn", x.device, x[mine], mine.start, x, norms, weights, scores, indices)
+    return team.joined(scores), team.joined(indices)
 
 
 def _nearest_others(
-    x: Tensor, norms: Tensor, fingerprints: Tensor, k: int
+    x: Tensor, norms: Tensor, fingerprints: Tensor, k: int, team: Team
 ) -> tuple[Tensor, Tensor]:
     copies = find_copies(x, fingerprints, k + 1)
     if copies is None:
-        return _search(x, norms, k)
+        return _search(x, norms, k, team)
     # Past the first k + 1 of a set, a row is nobody's neighbour, and has the neighbours of the last
     # of those, which has k identical rows before it and so leaves out nothing that the later need.
     surplus = copies.ranks > k
     stand_in = torch.arange(len(x), device=x.device)
     stand_in[copies.rows[surplus]] = copies.originals(k)[surplus]
     kept, position = stand_in.unique(return_inverse=True)
-    scores, indices = _search(x[kept], norms[kept], k)
+    scores, indices = _search(x[kept], norms[kept], k, team)
     return scores[position], kept[indices][position]
 
 
-def _knn(x: Tensor, k: int, include_self: bool) -> tuple[Tensor, Tensor]:
+def _shared_knn(x: Tensor, k: int, include_self: bool, team: Team) -> tuple[Tensor, Tensor]:
     norms, fingerprints = measure("x", x)
-    scores, indices = _nearest_others(x, norms, fingerprints, k - include_self)
+    scores, indices = _nearest_others(x, norms, fingerprints, k - include_self, team)
     if not include_self:
         return scores, indices
     own_scores, own = (norms > 0).to(x.dtype), torch.arange(len(x), device=x.device)
     return torch.cat([own_scores[:, None], scores], 1), torch.cat([own[:, None], indices], 1)
 
 
+def _knn(x: Tensor, k: int, include_self: bool) -> tuple[Tensor, Tensor]:
+    return _shared_knn(x, k, include_self, ALONE)
+
+
 _op = define("knn", _knn, lambda x, k, _: results(x, k))
 
 
-def knn(x: Tensor, k: int, include_self: bool = True) -> tuple[Tensor, Tensor]:
+def knn(
+    x: Tensor, k: int, include_self: bool = True, *, team: Team = ALONE
+) -> tuple[Tensor, Tensor]:
     """Each row's k most similar rows by cosine, as scores and indices, best first.
 
     A row's own index comes first, or is left out with `include_self=False`; other ties go to the
     lower index. A zero row has similarity 0 to every row. Scores carry no gradient, and are float32
-    for half-precision input.
+    for half-precision input. The processes of a `team`, which all give the same x, share the rows out.
     """
     checks.table("x", x)
     k = checks.whole_number("k", k, 1, 2**29)
     most = len(x) if include_self else len(x) - 1
     if len(x) and k > most:
         raise ValueError(f"k must be at most {most:,} for {len(x):,} rows, got {k:,}")
-    return _op(searchable("x", x, x.dtype), k, bool(include_self))
+    inputs = (searchable("x", x, x.dtype), k, bool(include_self))
+    return _op(*inputs) if team.size == 1 else _shared_knn(*inputs, team)
 
 
 def knn_graph(x: Tensor, k: int, include_self: bool = True) -> Graph:

@@ -12,7 +12,7 @@ from torch import Tensor
 from mmrec_fast import checks, native
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.memory import empty
-from mmrec_fast.ops.library import define, no_second_derivative
+from mmrec_fast.ops.library import define
 
 Csr = tuple[Tensor, Tensor, Tensor]
 LayerWeights = Sequence[float] | Tensor | None
@@ -124,7 +124,7 @@ _sddmm_op = define(
     "sddmm",
     _sddmm,
     lambda indptr, indices, left, right: left.new_empty(indices.shape),
-    no_second_derivative("a graph's values"),
+    of="a graph's values",
 )
 _propagate_op = define(
     "propagate",
@@ -166,23 +166,33 @@ def layer_weights(layers: int | None, weights: LayerWeights) -> list[float] | Te
     return weights  # type: ignore[return-value]
 
 
+def _product(graph: Graph, operands: tuple, x: Tensor) -> Tensor:
+    out = _spmm_op(*operands, x)
+    return graph.team.total(out) if graph.transposed else out
+
+
 def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tensor) -> list[Tensor]:
     dtype = tables[0].dtype
     wide = checks.sum_dtype(dtype)
     operands = graph.operands(wide)
-    if isinstance(weights, list) and len(weights) > 1 and not operands[2].requires_grad:
+    if (
+        isinstance(weights, list)
+        and len(weights) > 1
+        and not (graph.shard or operands[2].requires_grad)
+    ):
         if len(tables) == 1:
             return [_propagate_op(*operands, weights, *tables)]
         return list(_bipartite_op(*operands, weights, *tables))
 
     # The gradient of a learned edge or layer weight needs each layer's table, so autograd keeps them.
-    graphs = [operands, operands[3:] + operands[:3]][: len(tables)]
+    # A sharded graph's processes must meet after each layer.
+    graphs = [(graph, operands), (graph.T, operands[3:] + operands[:3])][: len(tables)]
     bases = [table.to(wide) for table in tables]
     sums = [weights[-1] * base for base in bases]
     for layer in reversed(range(len(weights) - 1)):
         sums = [
-            _spmm_op(*csr, source) + weights[layer] * base
-            for csr, source, base in zip(graphs, sums[::-1], bases, strict=True)
+            _product(*side, source) + weights[layer] * base
+            for side, source, base in zip(graphs, sums[::-1], bases, strict=True)
         ]
     return [total.to(dtype) for total in sums]
 
@@ -191,7 +201,7 @@ def spmm(graph: Graph, x: Tensor) -> Tensor:
     """graph @ x."""
     require_graph("graph", graph)
     checks.table("x", x, rows=graph.shape[1], device=graph.device)
-    return _spmm_op(*graph.operands(checks.sum_dtype(x.dtype)), x)
+    return _product(graph, graph.operands(checks.sum_dtype(x.dtype)), x)
 
 
 def propagate(

@@ -28,28 +28,48 @@ def seed_tensor(seed: Seed, device: torch.device) -> Tensor:
 
 
 def _sample_negatives(
-    indptr: Tensor, indices: Tensor, items: int, seed: Tensor, offset: int, users: Tensor
+    indptr: Tensor,
+    indices: Tensor,
+    items: int,
+    seed: Tensor,
+    offset: int,
+    positions: Tensor | None,
+    users: Tensor,
 ) -> Tensor:
     negatives = torch.empty_like(users)
     run_checked(
-        "sample_negatives", users.device, indptr, indices, items, seed, offset, users, negatives
+        "sample_negatives",
+        users.device,
+        indptr,
+        indices,
+        items,
+        seed,
+        offset,
+        positions,
+        users,
+        negatives,
     )
     return negatives
 
 
-_op = define("sample_negatives", _sample_negatives, lambda *a: torch.empty_like(a[5]))
+_op = define("sample_negatives", _sample_negatives, lambda *a: torch.empty_like(a[6]))
 
 
-def sample_negatives(graph: Graph, users: Any, seed: Seed = None, *, offset: int = 0) -> Tensor:
+def sample_negatives(
+    graph: Graph, users: Any, seed: Seed = None, *, offset: int = 0, positions: Any = None
+) -> Tensor:
     """For each of `users`, an item drawn uniformly from those that are not in the user's row.
 
     Draw i depends only on the seed, `offset + i` and the row, so part of a batch can be drawn alone.
+    `positions[i]`, if given, takes the place of i.
     """
     require_graph("graph", graph)
     users = checks.index_vector("users", users, graph.device)
     offset = checks.whole_number("offset", offset, 0, 2**63)
+    if positions is not None:
+        positions = checks.index_vector("positions", positions, graph.device, len(users))
     seed = seed_tensor(seed, graph.device)
-    return _op(graph.indptr, graph.indices, graph.shape[1], seed, offset, users)
+    return _op(graph.indptr, graph.indices, graph.shape[1], seed, offset, positions, users)
 
 
 def _neighbor_slots(

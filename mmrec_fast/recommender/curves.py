@@ -6,8 +6,8 @@ from typing import Any
 
 
 def learning_curves(metrics: dict[str, Any]) -> bytes | None:
-    """A PNG of the loss and the validation metric by epoch, or None without matplotlib."""
-    if importlib.util.find_spec("matplotlib") is None:
+    """A PNG of the loss and the validation metric by epoch, or None without matplotlib or epochs."""
+    if importlib.util.find_spec("matplotlib") is None or not metrics["epochs"]:
         return None
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator

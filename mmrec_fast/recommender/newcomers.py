@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from mmrec_fast.data import Modality
+from mmrec_fast.data.pages import paged_rows
 from mmrec_fast.graph import Graph
 from mmrec_fast.nn import TwoViewEncoder
 from mmrec_fast.ops import spmm, topk
@@ -16,6 +17,7 @@ from mmrec_fast.ops import spmm, topk
 # Chosen by Recall@20 among held-out Last.fm artists.
 _NEIGHBORS = 20
 _SHARPNESS = 4
+_USERS_AT_ONCE = 1 << 16
 _PROBES = 2000  # trained items on which each modality is tried
 
 
@@ -35,19 +37,24 @@ class HistoryMap(nn.Module):
 
     @staticmethod
     def _means(likes: Graph, items: Tensor) -> Tensor:
-        means = spmm(likes, items) / likes.degrees().clamp_min(1)[:, None]
-        return pad(means, (0, 1), value=1).double()
+        return spmm(likes, items).div_(likes.degrees().clamp_min(1)[:, None])
 
     @classmethod
     def fitted(cls, likes: Graph, users: Tensor, items: Tensor) -> Self:
-        x, fitted = cls._means(likes, items), cls(items.shape[1])
-        gram = x.T @ x
+        fitted = cls(items.shape[1])
+        gram, moments = (torch.zeros(len(fitted.matrix), n).double() for n in fitted.matrix.shape)
+        parts = (table.split(_USERS_AT_ONCE) for table in (cls._means(likes, items), users))
+        for means, vectors in zip(*parts, strict=True):
+            x = pad(means, (0, 1), value=1).double()
+            gram.addmm_(x.T, x)
+            moments.addmm_(x.T, vectors.double())
         ridge = 1e-3 * gram.diagonal()[:-1].mean().clamp_min(1e-30) * torch.eye(len(gram))
-        fitted.matrix.copy_(torch.linalg.solve(gram + ridge, x.T @ users.double()))
+        fitted.matrix.copy_(torch.linalg.solve(gram + ridge, moments))
         return fitted
 
     def forward(self, likes: Graph, dislikes: Graph, items: Tensor) -> Tensor:
-        return (self._means(likes, items) @ self.matrix.double()).float()
+        x = pad(self._means(likes, items), (0, 1), value=1)
+        return (x.double() @ self.matrix.double()).float()
 
 
 UserEncoder = HistoryMap | TwoViewEncoder
@@ -64,7 +71,7 @@ class Anchors(NamedTuple):
     @classmethod
     def of(cls, modality: Modality, trained: Tensor) -> Self:
         rows = trained[modality.has()[trained]]
-        x = modality.features[rows]
+        x = paged_rows(modality.features, rows)
         mean = torch.from_numpy(x.numpy().sum(0) / max(1, len(x))).float()
         return cls(rows, mean, normalize(x.sub_(mean), out=x))
 

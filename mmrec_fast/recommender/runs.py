@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -121,13 +122,25 @@ def write(path: str | os.PathLike, files: dict[str, Any], overwrite: bool) -> No
             shutil.rmtree(new, ignore_errors=True)
 
 
+def _apart(tensors: dict[str, Any]) -> dict[str, Any]:
+    """safetensors refuses tensors that share memory."""
+    users = Counter(x.untyped_storage().data_ptr() for x in tensors.values())
+    return {
+        name: (x.clone() if users[x.untyped_storage().data_ptr()] > 1 else x).contiguous()
+        for name, x in tensors.items()
+    }
+
+
 def _write_file(file: Path, content: Any) -> None:
-    if file.suffix == ".json":
-        content = json.dumps(content, indent=1).encode()
-    elif file.suffix == ".safetensors":
-        # Not save_file, which makes a file that only its owner can read.
-        content = safetensors.torch.save({k: v.contiguous().clone() for k, v in content.items()})
-    file.write_bytes(content)
+    if file.suffix == ".safetensors":
+        file.touch()
+        mode = file.stat().st_mode  # save_file makes a file that only its owner can read
+        safetensors.torch.save_file(_apart(content), file)
+        file.chmod(mode)
+    else:
+        file.write_bytes(
+            json.dumps(content, indent=1).encode() if file.suffix == ".json" else content
+        )
     flush(file)
 
 

@@ -1,5 +1,6 @@
 """A model's tables, spread over the whole dataset."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -24,7 +25,7 @@ class Spread:
     def __init__(self, data: Dataset, users: Tensor, items: Tensor) -> None:
         self.shape = data.shape
         self.rows = (users, items)
-        self.anchors = {name: Anchors.of(m, items) for name, m in data.modalities.items()}
+        self.modalities = data.modalities
         self.cold = (
             torch.ones(data.shape[1], dtype=torch.bool).index_fill_(0, items, False).nonzero()[:, 0]
         )
@@ -35,16 +36,23 @@ class Spread:
         shape = (len(self.cold), data.shape[1])
         self.placement = Placement.of(self.anchors, content, shape) if content else None
 
-    def __call__(self, users: Tensor, items: Tensor) -> Tables:
-        """On the device of the given tables."""
-        device = users.device
-        full, known = [], []
-        for table, rows, count in zip((users, items), self.rows, self.shape, strict=True):
-            full.append(
-                table.new_zeros(count, table.shape[1]).index_copy_(0, rows.to(device), table)
-            )
-            known.append(torch.zeros(count, dtype=torch.bool).index_fill_(0, rows, True))
+    @cached_property
+    def anchors(self) -> dict[str, Anchors]:
+        return {name: Anchors.of(m, self.rows[1]) for name, m in self.modalities.items()}
+
+    def _side(self, side: int, table: Tensor) -> tuple[Tensor, Tensor]:
+        rows, count = self.rows[side], self.shape[side]
+        full = table.new_zeros(count, table.shape[1]).index_copy_(0, rows.to(table.device), table)
+        return full, torch.zeros(count, dtype=torch.bool).index_fill_(0, rows, True)
+
+    def items(self, trained: Tensor) -> tuple[Tensor, Tensor]:
+        """The item table, on the device of the given one, and which rows are known."""
+        items, known = self._side(1, trained)
         if self.placement is not None:
-            vectors, known[1][self.cold] = self.placement.vectors(full[1].cpu())
-            full[1][self.cold.to(device)] = vectors.to(device)
-        return Tables(*full, *known)
+            vectors, known[self.cold] = self.placement.vectors(items.cpu())
+            items[self.cold.to(items.device)] = vectors.to(items.device)
+        return items, known
+
+    def __call__(self, users: Tensor, items: Tensor) -> Tables:
+        (users, known_users), (items, known_items) = self._side(0, users), self.items(items)
+        return Tables(users, items, known_users, known_items)

@@ -34,12 +34,6 @@ def evaluator(
     return Evaluator(known, wanted)
 
 
-def popularity_metrics(data: Dataset) -> dict[str, float]:
-    """The test metrics of offering everyone the items with the most training interactions."""
-    counts = data.train[1].bincount(minlength=data.shape[1]).float()
-    return evaluator(data.shape, data.splits, "test")(torch.ones(data.shape[0], 1), counts[:, None])
-
-
 def cold_metrics(data: Dataset, tables: Tables, spread: Spread) -> dict[str, float]:
     """Recall@20 when only the held-out items are ranked: ours, plain content kNN's, and chance's.
 

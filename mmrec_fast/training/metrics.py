@@ -1,12 +1,13 @@
 """Full-ranking Recall, NDCG, Precision and MAP, under MMRec's protocol."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import topk
+from mmrec_fast.team import ALONE, Team
 
 CUTOFFS = (5, 10, 20, 50)
 _RANKS_AT_ONCE = 1 << 21
@@ -32,36 +33,52 @@ class Evaluator:
     """Ranks every item outside a user's training row, and scores the list against one split.
 
     Users with no training item are left out. Unless `masked`, the items are others than `train`'s.
+    The processes of a team each give their own users, and all get the means over everyone's.
     """
 
-    watched = "recall@20"
+    watched = paired = "recall@20"
 
-    def __init__(self, train: Graph, held_out: Graph, masked: bool = True) -> None:
+    def __init__(
+        self, train: Graph, held_out: Graph, masked: bool = True, team: Team = ALONE
+    ) -> None:
         self.train = train if masked else None
+        self.team = team
         self.items = held_out.shape[1]
         self.targets = held_out.degrees()
         users, items = held_out.edges()
         self.keys = users * self.items + items
         self.users = ((self.targets > 0) & (train.degrees() > 0)).nonzero()[:, 0]
+        self.count = sum(team.everyones(len(self.users)))
         self.left_out = int((self.targets > 0).sum()) - len(self.users)
 
     def population(self) -> str:
-        return f"{len(self.users):,} users; {self.left_out:,} more have no training item"
+        return f"{self.count:,} users; {self.left_out:,} more have no training item"
+
+    def _hits(
+        self, user_table: Tensor, item_table: Tensor, k: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """For some users at a time, which of their top k are held out, and how many they have."""
+        for users in self.users.split(1 + _RANKS_AT_ONCE // k):
+            rows = None if self.train is None else users
+            _, ranked = topk(
+                user_table.index_select(0, users), item_table, k, self.train, rows=rows
+            )
+            keys = users[:, None] * self.items + ranked
+            nearest = torch.searchsorted(self.keys, keys).clamp_max_(len(self.keys) - 1)
+            yield (self.keys[nearest] == keys) & (ranked >= 0), self.targets[users]
+
+    def per_user(self, user_table: Tensor, item_table: Tensor) -> Tensor:
+        """The `paired` metric of each of `users`."""
+        return torch.cat([hits.sum(1) / n for hits, n in self._hits(user_table, item_table, 20)])
 
     def __call__(
         self, user_table: Tensor, item_table: Tensor, cutoffs: Sequence[int] = CUTOFFS
     ) -> dict[str, float]:
         """Each metric's mean over users; nothing if the split has none."""
-        means: dict[str, float] = {}
-        step = 1 + _RANKS_AT_ONCE // max(cutoffs)
-        for start in range(0, len(self.users), step):
-            users = self.users[start : start + step]
-            rows = None if self.train is None else users
-            _, ranked = topk(user_table[users], item_table, max(cutoffs), self.train, rows=rows)
-            keys = users[:, None] * self.items + ranked
-            nearest = torch.searchsorted(self.keys, keys).clamp_max_(len(self.keys) - 1)
-            hits = (self.keys[nearest] == keys) & (ranked >= 0)
-            for name, total in metric_sums(hits, self.targets[users], cutoffs).items():
-                # Rounded, since the last place of a threaded sum depends on the thread count.
-                means[name] = round(means.get(name, 0.0) + float(total) / len(self.users), 12)
-        return means
+        if not self.count:
+            return {}
+        parts = [metric_sums(*p, cutoffs) for p in self._hits(user_table, item_table, max(cutoffs))]
+        sums = torch.stack([torch.stack([*part.values()]) for part in parts]).sum(0)
+        # Rounded, since the last place of a threaded sum depends on the thread count.
+        means = (round(total / self.count, 12) for total in self.team.add_up(sums).tolist())
+        return dict(zip(parts[0], means, strict=True))

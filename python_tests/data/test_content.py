@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import mmrec_fast as mf
-from mmrec_fast.data import Modality, dataset
+from mmrec_fast.data import Modality, neighbors
 from python_tests.helpers import write_csv
 
 CPU = torch.device("cpu")
@@ -54,20 +54,22 @@ def test_own_vectors_are_matched_by_id_in_every_form(tmp_path):
 
 def test_items_that_lack_a_modality_are_nobodys_neighbours():
     present = torch.arange(30) % 3 > 0
-    graph = Modality("image", torch.rand(30, 4), present=present).graph(5, CPU)
+    graph = mf.Graph.from_neighbors(
+        Modality("image", torch.rand(30, 4), present=present).nearest(5, CPU)[0]
+    )
     rows, cols = graph.edges()
     assert ((present[rows] & present[cols]) | (rows == cols)).all()
     assert graph.degrees().tolist() == [1, 5, 5] * 10
 
 
 def test_graphs_are_cached_by_content(tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset, "_CACHED_FROM_ITEMS", 0)
+    monkeypatch.setattr(neighbors, "_CACHED_FROM_ITEMS", 0)
     searches = []
-    monkeypatch.setattr(dataset, "knn", lambda x, k: searches.append(k) or mf.knn(x, k))
+    monkeypatch.setattr(neighbors, "knn", lambda x, k, team: searches.append(k) or mf.knn(x, k))
     x = torch.randn(30, 4)
 
     def check(k, total):
-        assert torch.equal(Modality("m", x.clone()).nearest(k, CPU), mf.knn(x, k)[1])
+        assert torch.equal(Modality("m", x.clone()).nearest(k, CPU)[0], mf.knn(x, k)[1])
         assert len(searches) == total
 
     check(3, 1)
@@ -97,7 +99,7 @@ def test_mmrec_folders(mmrec, said):
     data = mf.load_dataset(mmrec)
     assert data.counts == {"users": 5, "items": 6, "train": 10, "valid": 5, "test": 5}
     assert data.modalities["image"].present.tolist() == [True, True, False, True, True, True]
-    assert data.modalities["text"].nearest(2, CPU)[:, 1].tolist() == [1, 0, 0, 0, 0, 0]
+    assert data.modalities["text"].nearest(2, CPU)[0][:, 1].tolist() == [1, 0, 0, 0, 0, 0]
     assert "text_neighbors.npy as the text kNN graph, as given" in said()
     assert mf.fit("upgcn", mmrec, epochs=1, neighbors=2).tables.known_items.all()
     with pytest.raises(ValueError, match="holds 2 neighbours an item, but neighbors=10"):

@@ -92,7 +92,7 @@ def test_from_image_files_to_new_items(tmp_path, said):
     )
     data = mf.load_dataset(two_tastes(tmp_path), items=items, image="photo")
     assert "2 images cannot be read" in said()
-    nearest = data.modalities["image"].nearest(3, torch.device("cpu"))
+    nearest = data.modalities["image"].nearest(3, torch.device("cpu"))[0]
     assert (nearest[:10] % 2 == torch.arange(10)[:, None] % 2).all()
     assert nearest[10:].tolist() == [[10, -1, -1], [11, -1, -1]]
 

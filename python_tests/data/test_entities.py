@@ -44,8 +44,7 @@ def test_entities_from_triples(tmp_path, header):
 
 
 @given(st.integers(0, 99), st.integers(1, 3), st.integers(0, 12))
-def test_each_item_keeps_those_that_share_most(monkeypatch, seed, shared, most):
-    monkeypatch.setattr(entities, "_PAIRS_AT_ONCE", 50)
+def test_each_item_keeps_those_that_share_most(seed, shared, most):
     has = (torch.rand(25, 9, generator=torch.Generator().manual_seed(seed)) < 0.3).long()
     counts = (has @ has.T).fill_diagonal_(0)
     linked = torch.from_numpy(
@@ -63,3 +62,17 @@ def test_an_entity_that_all_items_share_is_not_quadratic():
         [torch.stack([items, 0 * items]), torch.stack([items, 1 + items % 15_000])], 1
     )
     assert torch.equal(entity_graph(pairs, 30_000, 2, 5).edges()[1], (items + 15_000) % 30_000)
+
+
+def test_bought_together_against_a_dense_count():
+    likes = torch.rand(60, 25) < 0.15
+    counts = (likes.T.double() @ likes.double()).fill_diagonal_(0)
+    nearest = entities.bought_together(mf.Graph.from_torch(likes.float(), norm=None), 4)
+    found = torch.where(nearest >= 0, counts.gather(1, nearest.clamp_min(0)), 0)
+    assert torch.equal(found, counts.where(counts >= 2, 0).topk(4).values)
+
+
+def test_a_long_history_is_cut_into_short_ones(monkeypatch):
+    monkeypatch.setattr(entities, "_LONGEST_HISTORY", 20)
+    nearest = entities.bought_together(mf.Graph.from_torch(torch.ones(3, 200), norm=None), 200)
+    assert 1 < (nearest >= 0).sum(1).double().mean() < 20

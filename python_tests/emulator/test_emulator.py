@@ -10,7 +10,7 @@ import torch
 from mmrec_fast import native
 from python_tests.emulator.backend import EmulatedBackend
 from python_tests.emulator.build import CSRC, build
-from python_tests.ops import test_bpr, test_gat, test_propagate, test_topk
+from python_tests.ops import test_bpr, test_gat, test_propagate, test_softmax, test_topk
 
 CPU = torch.device("cpu")
 BARRIER = re.compile(r"(__syncthreads|__syncwarp|wait_copies<[^>]*>)\(\);")
@@ -26,12 +26,15 @@ CHECKS = {
     "shortlist.cuh": search,
     "bpr.cu": lambda: test_bpr.test_loss_and_gradients(CPU, 64, 2, 700),
     "gat.cu": lambda: test_gat.test_heads_and_widths(CPU, 12, 8),
+    "rows.cu": lambda: test_softmax.test_against_the_twin(CPU, 70, 33, None),
     "propagate.cu": lambda: test_propagate.test_hubs(CPU, 16),
 }
 OFF_BY_ONE = [
     ("propagate.cu", "edges.end - 1", "edges.end"),
     ("propagate.cu", "place.row >= job.graph.rows", "place.row > job.graph.rows"),
     ("gat.cu", "place.row >= job.graph.rows", "place.row > job.graph.rows"),
+    ("rows.cu", "warp_number() < job.count()", "warp_number() <= job.count()"),
+    ("rows.cu", "__ffs(passed) - 1", "__ffs(passed)"),
     ("bpr.cu", "b >= triples.count", "b > triples.count"),
     ("bpr.cu", "__ffs(hits) - 1", "__ffs(hits)"),
     ("topk.cu", "item < search.items.rows", "item <= search.items.rows"),

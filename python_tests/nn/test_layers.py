@@ -32,6 +32,12 @@ def test_each_layer_is_its_op_after_a_copy_and_a_move(real_device):
         (moved(mf.nn.KNNGraph(3))(i).edges(), mf.knn_graph(i, 3).edges()),
         (moved(mf.nn.NegativeSampler(graph))(b, 4), mf.sample_negatives(g, b, 4)),
         (moved(mf.nn.NeighborSampler(graph, 3, 1))(b, 4), mf.sample_neighbors(g, b, 3, 4, held=1)),
+        (
+            moved(mf.nn.SoftmaxLoss(graph, 3))(u, i, b, 4),
+            mf.softmax_loss(u, i, g, b, negatives=3, seed=4),
+        ),
+        (moved(mf.nn.PruneEdges(graph, 0.5))(4).edges(), mf.prune_edges(g, 0.5, 4).edges()),
+        (moved(mf.nn.PruneEdges(graph, 0.5)).eval()(4).edges(), g.edges()),
         (moved(mf.nn.BPRLoss())(u, i, b, b, b + 1), mf.bpr_loss(u, i, b, b, b + 1)),
         (
             moved(mf.nn.BPRLoss(graph, 0.1))(u, i, b, b, modal_tables=[-i], seed=4),

@@ -7,7 +7,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mmrec_fast as mf
 from mmrec_fast import native
 from mmrec_fast.device import disagreement, exercise_kernels
+from mmrec_fast.ops.dense import linear
+from mmrec_fast.ops.modal_attention import modal_attention
+from mmrec_fast.ops.normalize import add_normalized
 from python_tests.helpers import random_edges, random_graph
+
+
+def fused(a, b):
+    """The ops that serve the models alone."""
+    width = a.shape[1]
+    keys = (torch.stack([a[:3], b[:3]]), a[:2, :3], b[:2, :3])
+    mixed = modal_attention([a, b], [linear(a, a[:width], b[0]), b], *keys, gated=True)
+    return add_normalized(a, mixed, (a, b), 0.3)
 
 
 def every_op(graph, square, users, items):
@@ -17,6 +28,7 @@ def every_op(graph, square, users, items):
     attended = mf.gat(graph, i.unflatten(1, (2, -1)), u[:, :2], i[:, :2], dropout=0.3, seed=1)
     modal = [mf.spmm(graph.T, attended.flatten(1))]
     loss = mf.bpr_loss(u, i, batch, batch % len(items), modal_tables=modal, exclude=graph, seed=1)
+    loss = loss + mf.softmax_loss(u, fused(i, modal[0]), graph, batch, negatives=9, seed=1)
     drawn = mf.sample_neighbors(graph, batch, 3, seed=1, held=2)
     return (
         loss,
@@ -150,6 +162,13 @@ BAD_CALLS = {
     "dropout must be": lambda: mf.gat(G, V[:, :, None], U, V, dropout=1),
     "negative_slope must be": lambda: mf.gat(G, V[:, :, None], U, V, negative_slope=-1),
     "users must be at least 0 and below 2, got 5": lambda: mf.sample_neighbors(G, [5], 1),
+    r"user_table must have shape \(2, 4\)": lambda: mf.softmax_loss(V, V, G),
+    "negatives must be from 1": lambda: mf.softmax_loss(U, V, G, negatives=0),
+    "users must be at least 0 and below 2, got -1": lambda: mf.softmax_loss(U, V, G, [0, -1]),
+    "keep must be a share": lambda: mf.prune_edges(G, 1.5),
+    "kept must be 2 booleans": lambda: G.subgraph(torch.ones(2)),
+    r"each value must have shape \(2, 4\)": lambda: mf.nn.ModalAttention(2, 4)([U, U], [U, V]),
+    "for each of 2 modalities": lambda: mf.nn.ModalAttention(2, 4)([U], [U]),
     "MMREC_FAST_ISA must be one of portable": lambda: native.cpu_backend("sse9"),
 }
 

@@ -93,3 +93,12 @@ def test_pairs_of_neighbours_are_nearly_uniform(degree):
     counts = (first * degree + second).unique(return_counts=True)[1].double()
     assert len(counts) == degree * (degree - 1)
     assert counts.std() < 0.06 * counts.mean()
+
+
+def test_positions_draw_any_part_of_a_batch(device):
+    graph = mf.Graph.from_edges(
+        *(x.to(device) for x in torch.randint(40, (2, 99))), (40, 40), norm=None
+    )
+    users, part = torch.arange(40, device=device), torch.randperm(40, device=device)[:9]
+    whole = mf.sample_negatives(graph, users, 5)
+    assert torch.equal(mf.sample_negatives(graph, users[part], 5, positions=part), whole[part])

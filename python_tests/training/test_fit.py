@@ -8,10 +8,9 @@ import mmrec_fast as mf
 from mmrec_fast.data.dataset import no_pairs
 from mmrec_fast.data.shop import generate_shop
 from mmrec_fast.training.checkpoint import Checkpoint
-from mmrec_fast.training.evaluation import popularity_metrics
 from mmrec_fast.training.trainer import Trainer
 
-SMALL = {"width": 16, "batch_size": 256}
+SMALL = {"width": 16, "batch_size": 256, "table_decay": 0.5}
 
 
 def assert_same_bits(a, b):
@@ -32,7 +31,9 @@ def test_it_stops_early_ships_the_best_epoch_and_beats_popularity(shop, real_dev
     metrics, recalls = rec.metrics, [epoch["recall@20"] for epoch in rec.metrics["epochs"]]
     assert len(recalls) == metrics["best_epoch"] + 3
     assert metrics["valid"]["recall@20"] == max(recalls) == recalls[metrics["best_epoch"] - 1]
-    assert metrics["test"]["recall@10"] > 1.5 * popularity_metrics(shop)["recall@10"]
+    assert (
+        metrics["test"]["recall@10"] > 1.5 * mf.fit("popularity", shop).metrics["test"]["recall@10"]
+    )
     assert len(metrics["test"]) == 16
     assert mf.evaluate(rec)["test"] == pytest.approx(metrics["test"])
     assert rec.user_embeddings.is_cpu

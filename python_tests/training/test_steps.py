@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from mmrec_fast.models import UPGCN, UPGCNSettings
+from mmrec_fast.models import MODELS
 from mmrec_fast.training.steps import Replayer
 from mmrec_fast.training.trainer import Trainer
 
@@ -24,7 +24,10 @@ class RecordedGraph(TorchDispatchMode):
         self.replays = 0
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        assert not WAITS & set(op.tags), f"{op} would wait for the device"
+        by_number = op is torch.ops.aten.index.Tensor and all(
+            index is None or index.dtype != torch.bool for index in args[1]
+        )
+        assert by_number or not WAITS & set(op.tags), f"{op} would wait for the device"
         out = op(*args, **(kwargs or {}))
         self.calls.append((op, args, kwargs or {}, out))
         return out
@@ -49,19 +52,35 @@ def recorded_graphs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, pool, stream: graph)
 
 
-def assert_replay_equals_eager(shop, device):
-    eager, replayed = (
-        Trainer(UPGCN, shop, UPGCNSettings(width=8, batch_size=200), device) for _ in range(2)
-    )
+each_model = pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("upgcn", {"preset": "paper"}),
+        ("smoothgcn", {"negatives": 30}),
+        ("freedom", {"batch_size": 32}),
+        ("lightgcn", {}),
+        ("vbpr", {}),
+    ],
+)
+
+
+def trainer_for(shop, device, name, changes):
+    settings = MODELS[name].settings_type.build({"width": 8, "batch_size": 200} | changes)
+    return Trainer(MODELS[name], shop, settings, device)
+
+
+def assert_replay_equals_eager(*job):
+    eager, replayed = trainer_for(*job), trainer_for(*job)
     eager.replayer, replayed.replayer = None, Replayer()
-    for epoch in range(1, 6):
+    for epoch in range(1, 5):
         assert replayed.train_epoch(epoch) == eager.train_epoch(epoch)
-    torch.testing.assert_close(replayed.tables(), eager.tables(), rtol=0, atol=0)
-    assert len(replayed.replayer.graphs) == 2  # the full batch and the last
+        torch.testing.assert_close(replayed.tables(), eager.tables(), rtol=0, atol=0)
+    assert replayed.replayer.graphs
 
 
-def test_a_recorded_step_trains_as_the_eager_one(shop, recorded_graphs):
-    assert_replay_equals_eager(shop, torch.device("cpu"))
+@each_model
+def test_a_recorded_step_trains_as_the_eager_one(shop, recorded_graphs, name, changes):
+    assert_replay_equals_eager(shop, torch.device("cpu"), name, changes)
 
 
 def test_the_stand_in_refuses_a_wait():
@@ -70,19 +89,21 @@ def test_the_stand_in_refuses_a_wait():
 
 
 @pytest.mark.gpu
-def test_a_cuda_graph_trains_as_the_eager_step(shop):
-    assert_replay_equals_eager(shop, torch.device("cuda"))
+@each_model
+def test_a_cuda_graph_trains_as_the_eager_step(shop, name, changes):
+    assert_replay_equals_eager(shop, torch.device("cuda"), name, changes)
 
 
 @pytest.mark.gpu
-def test_a_step_never_waits_and_a_bad_index_is_reported_by_the_epochs_end(shop):
-    trainer = Trainer(UPGCN, shop, UPGCNSettings(width=8, batch_size=200), torch.device("cuda"))
+@each_model
+def test_a_step_never_waits_and_a_bad_index_is_reported_by_the_epochs_end(shop, name, changes):
+    trainer = trainer_for(shop, torch.device("cuda"), name, changes)
     trainer.train_epoch(1)
     torch.cuda.set_sync_debug_mode("error")
     try:
         trainer._step(trainer.examples)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    trainer.examples[1, 5] = 80
-    with pytest.raises(IndexError, match=r"positives must be .* below 80"):
+    trainer.examples[0, 5] = 150
+    with pytest.raises(IndexError, match=r"users must be .* below 150"):
         trainer.train_epoch(2)

@@ -1,0 +1,73 @@
+"""Generated datasets, and a trainer on one for each contender."""
+
+import functools
+from typing import NamedTuple
+
+import pytest
+import torch
+
+import mmrec_fast as mf
+from bench.cases import OURS, Size, tables
+from bench.plain import PyGLightGCN, plain_trainer
+from mmrec_fast.data import Modality
+from mmrec_fast.models import MODELS
+from mmrec_fast.training.trainer import Trainer
+
+PLAIN = "plain PyTorch"
+# The twins take the softmax over the whole catalogue, so we do too.
+WHOLE = "negatives=1000000"
+
+
+class Job(NamedTuple):
+    model: str  # with its settings
+    size: Size = Size(1)
+    image_width: int = 384
+
+    def __str__(self):
+        name = self.model.replace(f" {WHOLE}", "")
+        content = name.split()[0] not in ("bpr", "lightgcn", "smoothgcn")
+        return f"{name}, {self.size}" + f", features {self.image_width:,} + 384" * content
+
+
+def every_model(size):
+    names = ["upgcn preset=paper", f"upgcn {WHOLE}", f"smoothgcn {WHOLE}"]
+    return [Job(name, size) for name in (*names, "freedom", "lightgcn", "vbpr", "bpr", "crmman")]
+
+
+@functools.lru_cache(1)
+def dataset(size, image_width, ratings):
+    """With one held-out item a user. Under `ratings`, a third of the rows are dislikes."""
+    (n, m), cpu, modalities = size.shape, torch.device("cpu"), {}
+    for name, width in (("image", image_width), ("text", 384)):
+        (x,) = tables([m], cpu, width)
+        modalities[name] = Modality(name, x, mf.knn(x, 10)[1])
+    generator = torch.Generator().manual_seed(2)
+    train = size.pairs(cpu)
+    valid = torch.stack([torch.arange(n), torch.randint(m, (n,), generator=generator)])
+    more = {}
+    if ratings:
+        cuts = (train.shape[1] // 3, n // 3)
+        dislikes = {
+            "train": train[:, : cuts[0]],
+            "valid": valid[:, : cuts[1]],
+            "test": valid[:, :0],
+        }
+        train, valid = train[:, cuts[0] :], valid[:, cuts[1] :]
+        named = torch.randint(60, (m * 5,), generator=generator)
+        entities = torch.stack([torch.arange(m).repeat(5), named]).unique(dim=1)
+        more = {"dislikes": dislikes, "entities": entities}
+    ids = ([str(number) for number in range(count)] for count in (n, m))
+    return mf.Dataset(*ids, train, valid, valid[:, :0], modalities, **more)
+
+
+def trainer_for(job, contender, device):
+    """And its dataset."""
+    name, *changes = job.model.split()
+    if contender == "PyG" and name != "lightgcn":
+        pytest.skip("PyG has no such model")
+    if contender == "PyG" or (contender == PLAIN and name == "crmman"):
+        pytest.importorskip("torch_geometric")
+    data, kind = dataset(job.size, job.image_width, name == "crmman"), MODELS[name]
+    settings = kind.settings_type.build(dict(change.split("=") for change in changes))
+    make = {OURS: Trainer, PLAIN: plain_trainer, "PyG": PyGLightGCN}[contender]
+    return make(kind, data, settings, device), data

@@ -1,0 +1,23 @@
+import itertools
+
+from bench.cases import OURS, Size
+from bench.jobs import PLAIN, Job, every_model, trainer_for
+
+JOB = "an epoch"
+CONTENDERS = [OURS, PLAIN, "PyG"]
+WIDE = [Job(name, Size(1), 4096) for name in ("upgcn preset=paper", "freedom")]
+CASES = {
+    "tiny": every_model(Size(0.02)),
+    "cpu": every_model(Size(1))[:-1] + WIDE,
+    "cpu full": every_model(Size(1))[-1:],
+    "sweep": [
+        *every_model(Size(0.05)),
+        Job("upgcn preset=paper width=48 layers=3", Size(0.4, 1.6), 100),
+    ],
+    "cuda": [*WIDE, *every_model(Size(1))[2:5]],
+}
+
+
+def test_epoch(race, case, contender, device):
+    trainer, epochs = trainer_for(case, contender, device)[0], itertools.count(1)
+    assert 0 < race(lambda: trainer.train_epoch(next(epochs))) < 20

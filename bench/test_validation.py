@@ -1,0 +1,21 @@
+from bench.cases import OURS, Size
+from bench.jobs import PLAIN, Job, every_model, trainer_for
+from bench.plain import blocked_topk
+from mmrec_fast.training import metrics
+from mmrec_fast.training.evaluation import evaluator
+
+JOB = "validation"
+CONTENDERS = [OURS, PLAIN]
+CASES = {
+    "tiny": every_model(Size(0.02)),
+    "cpu": [*every_model(Size(1))[1:], Job("freedom", Size(1), 4096)],
+    "cuda": every_model(Size(1))[2:3],
+}
+
+
+def test_validation(race, case, contender, device, monkeypatch):
+    trainer, data = trainer_for(case, contender, device)
+    validate = evaluator(data.shape, data.splits, "valid", device)
+    if contender == PLAIN:
+        monkeypatch.setattr(metrics, "topk", blocked_topk)
+    assert 0 <= race(lambda: validate(*trainer.tables(), [20]))[validate.watched] < 0.9

@@ -1,0 +1,73 @@
+"""The flags that say how to read and split a dataset, for every command that trains."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mmrec_fast.cli import options as o
+from mmrec_fast.options import IMAGE_ENCODER, SPLITS, TEXT_ENCODER, DataOptions
+
+# Reads the dataset, for the protocol of the named model.
+Loader = Callable[[str], Any]
+
+
+def _loader(
+    data: Annotated[Path, Argument(help="The interaction log, or its folder.", show_default=False)],
+    device: o.Device = "auto",
+    items: o.Items = None,
+    item_id: o.ItemId = None,
+    title: o.Title = None,
+    text: o.Text = None,
+    image: o.Image = None,
+    features: o.Features = None,
+    entity: Annotated[
+        list[str] | None,
+        o.text("A column of entities, for crmman. Repeat for several.", "COLUMN[:SEPARATOR]"),
+    ] = None,
+    triples: Annotated[
+        Path | None, o.text("A table of head, relation and tail, for crmman.", "FILE")
+    ] = None,
+    text_encoder: Annotated[str, Option(help="A hub name or a folder.")] = TEXT_ENCODER,
+    image_encoder: Annotated[str, Option(help="A hub name or a folder.")] = IMAGE_ENCODER,
+    user_column: o.UserColumn = None,
+    item_column: o.ItemColumn = None,
+    rating_column: o.RatingColumn = None,
+    time_column: o.TimeColumn = None,
+    split_column: o.SplitColumn = None,
+    date_format: Annotated[str | None, o.text("Such as %d/%m/%Y.", "FORMAT")] = None,
+    encoding: o.Encoding = "utf-8",
+    split: Annotated[str, Option(help=f"One of {', '.join(SPLITS)}.")] = "auto",
+    split_seed: Annotated[int, Option(help="Of a random split.")] = 0,
+    min_rating: o.MinRating = None,
+    core: Annotated[int, Option(help="Keep the users and items with this many likes.")] = 0,
+) -> Loader:
+    keywords = o.data_keywords(locals())
+    DataOptions(**keywords)
+
+    def load(model: str) -> Any:
+        from mmrec_fast.data.load import load_dataset
+        from mmrec_fast.models import model_named
+
+        return load_dataset(data, protocol=model_named(model).protocol, **keywords)
+
+    return load
+
+
+def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Puts the DATA argument and its flags in the place of the command's first parameter, `load`."""
+    _, *own = inspect.signature(command).parameters.values()
+    flags = inspect.signature(_loader).parameters
+
+    @functools.wraps(command)
+    def wrapped(**given: Any) -> None:
+        load = _loader(**{name: given[name] for name in flags})
+        command(load, **{parameter.name: given[parameter.name] for parameter in own})
+
+    data, _, *others = flags.values()
+    wrapped.__signature__ = inspect.Signature([data, *own, *others])  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {p.name: p.annotation for p in (data, *own, *others)}
+    return wrapped

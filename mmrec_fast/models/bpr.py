@@ -1,0 +1,19 @@
+"""Matrix factorisation (Rendle et al., 2009)."""
+
+from dataclasses import dataclass
+
+from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.settings import bounded
+
+
+@dataclass(frozen=True)
+class BPRSettings(RankerSettings):
+    l2: float = bounded(1e-3, 0)
+
+
+class BPR(Ranker):
+    settings_type = BPRSettings
+    tables_held = (6, 6)
+
+    def forward(self) -> Output:
+        return Output(self.users.weight, self.items.weight)

@@ -1,0 +1,56 @@
+"""FREEDOM (Zhou and Shen, 2023): a frozen item graph, and a user–item graph pruned each epoch."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from mmrec_fast.data import Dataset
+from mmrec_fast.graph import Graph
+from mmrec_fast.models.content import NeighborSettings, Projection, weighted_sum
+from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.settings import bounded
+from mmrec_fast.nn import SpMM
+from mmrec_fast.ops import propagate_bipartite, prune_edges
+
+
+@dataclass(frozen=True)
+class FREEDOMSettings(RankerSettings, NeighborSettings):
+    SPACE: ClassVar[dict[str, str]] = RankerSettings.SPACE | {
+        "keep": "0.1:0.9",
+        "modal_loss_weight": "1e-5:0.1",
+    }
+
+    layers: int = bounded(2, 0)
+    keep: float = bounded(0.2, 0, 1)
+    modal_loss_weight: float = bounded(1e-3, 0)
+
+
+class FREEDOM(Ranker):
+    settings_type = FREEDOMSettings
+    tables_held = (8, 10)
+    tables_held_a_modality = (0, 2)
+
+    def __init__(self, data: Dataset, settings: FREEDOMSettings, device: torch.device) -> None:
+        super().__init__(data, settings, device)
+        modalities = settings.chosen_modalities(data)
+        self.projections = nn.ModuleList(Projection(m, settings.width) for m in modalities)
+        graphs = [*map(Graph.from_neighbors, settings.nearest(data, device))]
+        self.similar = (
+            SpMM(weighted_sum(graphs, settings.modality_weights(data))) if graphs else None
+        )
+        self.pruned: Graph | None = None
+        self.initialise()
+
+    def start_epoch(self, seed: Tensor) -> bool:
+        self.pruned = prune_edges(self.graph, self.settings.keep, seed)
+        return True
+
+    def forward(self) -> Output:
+        s, e_item = self.settings, self.items.weight
+        R = self.pruned if self.training and self.pruned else self.graph
+        users, items = propagate_bipartite(R, self.users.weight, e_item, s.layers)
+        if self.similar:
+            items = self.similar(e_item).add_(items)
+        return Output(users, items, [*self.projections], s.modal_loss_weight)

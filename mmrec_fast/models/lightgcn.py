@@ -1,0 +1,25 @@
+"""LightGCN (He et al., 2020)."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.settings import bounded
+from mmrec_fast.ops import propagate_bipartite
+
+
+@dataclass(frozen=True)
+class LightGCNSettings(RankerSettings):
+    SPACE: ClassVar[dict[str, str]] = RankerSettings.SPACE | {"layers": "1:4", "l2": "1e-6:1e-2"}
+    BPR_RATE: ClassVar[float] = 4e-3
+
+    layers: int = bounded(3, 0)
+    l2: float = bounded(1e-4, 0)
+
+
+class LightGCN(Ranker):
+    settings_type = LightGCNSettings
+
+    def forward(self) -> Output:
+        tables = (self.users.weight, self.items.weight)
+        return Output(*propagate_bipartite(self.graph, *tables, self.settings.layers))

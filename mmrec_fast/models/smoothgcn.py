@@ -1,0 +1,93 @@
+"""SmoothGCN: item vectors smoothed over content and co-occurrence neighbours, and then LightGCN."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+
+from mmrec_fast.data import Dataset
+from mmrec_fast.data.entities import bought_together
+from mmrec_fast.graph import Graph
+from mmrec_fast.models.content import NeighborSettings, weighted_sum
+from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.settings import bounded
+from mmrec_fast.nn import SpMM
+from mmrec_fast.ops import propagate_bipartite
+
+
+@dataclass(frozen=True)
+class SmoothGCNSettings(RankerSettings, NeighborSettings):
+    PAPER: ClassVar[dict[str, Any]] = {}  # it has no paper but its defaults
+    SPACE: ClassVar[dict[str, str]] = {
+        "table_decay": "0.1:6",
+        "smoothing": "0.25:4.0",
+        "together_weight": "0.0:1.5",
+        "layers": "1:4",
+    }
+    BPR_RATE: ClassVar[float] = 0.007
+
+    loss: Literal["bpr", "softmax"] = "softmax"
+    patience: int = bounded(5, 1)
+    averaging: float = bounded(0.95, 0, 0.9999)
+    momentum: float = bounded(0.5, 0, 0.9999)
+    table_decay: float | None = bounded(None, 0)
+    width: int = bounded(128, 1)
+    layers: int = bounded(3, 0)
+    smoothing: float = bounded(2.0, 0)
+    rank_power: float = bounded(0.5, 0, 8)
+    agreed_weight: float = bounded(0.3, 0)
+    together: int = bounded(20, 0)
+    together_weight: float = bounded(0.6, 0)
+
+
+def _ranked(nearest: Tensor, power: float, norm: Literal["row"] | None) -> Graph:
+    """The neighbour at rank r, counted from 1, weighs r to the minus `power`."""
+    rows, ranks = (nearest >= 0).nonzero().T
+    values = (ranks + 1).double() ** -power
+    return Graph.from_edges(
+        rows, nearest[rows, ranks], (len(nearest),) * 2, norm=norm, values=values
+    )
+
+
+def _agreed(lists: list[Tensor], own: Tensor) -> Graph:
+    """Each item itself, and its neighbours by every modality, if there are several."""
+    nearest = own
+    if len(lists) > 1:
+        nearest, *others = lists
+        for other in (other.sort(1).values for other in others):
+            places = torch.searchsorted(other, nearest.contiguous()).clamp_max_(other.shape[1] - 1)
+            nearest = nearest.where(other.gather(1, places) == nearest, -1)
+    return Graph.from_neighbors(torch.cat([own, nearest], 1))
+
+
+def smoother(data: Dataset, s: SmoothGCNSettings, device: torch.device) -> Graph:
+    """I + smoothing · G."""
+    own, lists = torch.arange(data.shape[1], device=device)[:, None], s.nearest(data, device)
+    whole = data.whole
+    together = whole.remembered(
+        ("together", s.together), lambda: bought_together(whole.graph(whole.train), s.together)
+    )
+    co = _ranked(together.to(device), 0, None)
+    parts = {_agreed(lists, own): s.agreed_weight}
+    parts[weighted_sum([co, co.T], [1, 1], "sym")] = s.together_weight
+    if lists:
+        graphs = [_ranked(nearest, s.rank_power, "row") for nearest in lists]
+        both_ways = [*graphs, *(graph.T for graph in graphs)]
+        parts[weighted_sum(both_ways, 2 * s.modality_weights(data), "sym")] = 1
+    weights = [1, *(s.smoothing * weight for weight in parts.values())]
+    return weighted_sum([Graph.from_neighbors(own), *parts], weights)
+
+
+class SmoothGCN(Ranker):
+    settings_type = SmoothGCNSettings
+    spread = 0.01
+    tables_held = (9, 10)
+
+    def __init__(self, data: Dataset, settings: SmoothGCNSettings, device: torch.device) -> None:
+        super().__init__(data, settings, device)
+        self.smooth = SpMM(smoother(data, settings, device))
+
+    def forward(self) -> Output:
+        tables = (self.users.weight, self.smooth(self.items.weight))
+        return Output(*propagate_bipartite(self.graph, *tables, self.settings.layers))

@@ -1,0 +1,39 @@
+"""VBPR (He and McAuley, 2016): an item is its ID vector beside a projection of its features."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from mmrec_fast.data import Dataset
+from mmrec_fast.models.content import ContentSettings, Projection
+from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.settings import bounded
+
+
+@dataclass(frozen=True)
+class VBPRSettings(RankerSettings, ContentSettings):
+    learning_rate: float | None = bounded(1e-4, 0)  # the projection soon overfits
+    l2: float = bounded(1e-3, 0)
+
+
+class VBPR(Ranker):
+    settings_type = VBPRSettings
+    user_widths = 2
+    tables_held = (12, 11)
+
+    def __init__(self, data: Dataset, settings: VBPRSettings, device: torch.device) -> None:
+        modalities = settings.chosen_modalities(data)
+        if not modalities:
+            raise ValueError("vbpr needs item features: give --text, --image or --features")
+        super().__init__(data, settings, device)
+        self.projections = nn.ModuleList(Projection(m, settings.width) for m in modalities)
+        # Each modality counts as if its rows had length 1, or one with large numbers would drown the rest.
+        lengths = (float(m.features.norm(dim=1).double().mean()) for m in modalities)
+        self.scales = [1 / (length or 1) for length in lengths]
+        self.initialise()
+
+    def forward(self) -> Output:
+        # A projection of the joined features is the sum of one for each.
+        first, *others = (s * p() for s, p in zip(self.scales, self.projections, strict=True))
+        return Output(self.users.weight, torch.cat([self.items.weight, sum(others, first)], 1))

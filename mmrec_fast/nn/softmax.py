@@ -1,0 +1,23 @@
+"""The layer for the softmax loss."""
+
+from torch import Tensor
+
+from mmrec_fast.graph import Graph
+from mmrec_fast.nn.graph_module import GraphModule
+from mmrec_fast.ops import softmax_loss
+from mmrec_fast.ops.sampling import Seed
+
+
+class SoftmaxLoss(GraphModule):
+    """`softmax_loss` over the edges of `graph`."""
+
+    def __init__(self, graph: Graph, negatives: int | None = None) -> None:
+        super().__init__(graph)
+        self.negatives = negatives
+
+    def forward(
+        self, user_table: Tensor, item_table: Tensor, users: Tensor | None = None, seed: Seed = None
+    ) -> Tensor:
+        return softmax_loss(
+            user_table, item_table, self.required_graph, users, negatives=self.negatives, seed=seed
+        )

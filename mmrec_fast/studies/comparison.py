@@ -1,0 +1,127 @@
+"""`compare`: several models over several seeds, on one split."""
+
+import base64
+import logging
+import os
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmrec_fast.data import Dataset
+from mmrec_fast.data.cache import digest
+from mmrec_fast.device import choose_device
+from mmrec_fast.models import Settings, model_named
+from mmrec_fast.ops import topk
+from mmrec_fast.studies.folder import Folder
+from mmrec_fast.studies.report import Comparison, summarise
+from mmrec_fast.training.evaluation import evaluator
+from mmrec_fast.training.job import Job, dataset_for
+
+log = logging.getLogger(__name__)
+
+_USUAL = ("popularity", "bpr", "lightgcn", "vbpr", "freedom", "upgcn", "smoothgcn")
+_NEED_CONTENT = ("vbpr", "freedom", "upgcn")
+
+
+def _contender(label: str, shared: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """From "name:setting=value:setting=value". A shared setting goes to the models that have it."""
+    name, *parts = (part.strip() for part in label.split(":"))
+    if any("=" not in part for part in parts):
+        raise ValueError(f"a model is NAME or NAME:SETTING=VALUE:SETTING=VALUE, got {label!r}")
+    kind = model_named(name).settings_type
+    settings = {k: v for k, v in shared.items() if k in kind.names()}
+    settings |= {k.strip().replace("-", "_"): v for k, _, v in (p.partition("=") for p in parts)}
+    if "seed" in settings:
+        raise ValueError("compare sets the seed of each run. Give seeds instead.")
+    kind.build(settings)
+    return name, settings
+
+
+def _measure(job: Job) -> dict[str, Any]:
+    stage, trial, metrics = job.evaluate()
+    data, (users, items, _, known) = job.data, stage.tables()
+    test = evaluator(data.shape, data.splits, "test")
+    had = data.graph(data.train)
+    offered = topk(users[test.users], items, 20, had, rows=test.users)[1].unique()
+    each = test.per_user(users, items).float().numpy().astype("<f4")
+    epochs = [epoch for tried in job.progress.trials for epoch in tried.history]
+    return {
+        "valid": metrics["valid"],
+        "test": metrics["test"],
+        "paired": test.paired,
+        "coverage": int(known[offered[offered >= 0]].sum()) / data.shape[1],
+        "seconds": sum(epoch["train_seconds"] + epoch["valid_seconds"] for epoch in epochs),
+        "best_epoch": trial.best_epoch,
+        "table_decay": trial.table_decay,
+        "users": base64.b64encode(zlib.compress(each.tobytes())).decode(),
+    }
+
+
+def _unpacked(result: dict[str, Any]) -> dict[str, Any]:
+    return result | {
+        "users": np.frombuffer(zlib.decompress(base64.b64decode(result["users"])), "<f4")
+    }
+
+
+def compare(
+    models: Sequence[str] | None,
+    data: Dataset | Callable[[], Dataset] | Any,
+    *,
+    seeds: int | Sequence[int] = 3,
+    out: str | os.PathLike | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    device: str | torch.device = "auto",
+    progress: bool | None = None,
+    **settings: Any,
+) -> Comparison:
+    """Trains each model with each seed, and summarises their test figures.
+
+    A model is a name, or "name:setting=value:setting=value"; with None, they are all the top-k
+    models that suit the data. `seeds` is a count or the seeds. Other keywords are settings, for the
+    models that have them. `resume` keeps the runs that `out` already holds.
+    """
+    labels = [models] if isinstance(models, str) else [*dict.fromkeys(models or _USUAL)]
+    contenders = {label: _contender(label, settings) for label in labels}
+    kinds = [model_named(name) for name, _ in contenders.values()]
+    for name in settings:
+        if not any(name in kind.settings_type.names() for kind in kinds):
+            kinds[-1].settings_type.build({name: None})  # it names the nearest setting
+    if len({kind.protocol for kind in kinds}) > 1:
+        raise ValueError(
+            "crmman is judged on ratings, and the other models on top-k lists: compare them apart"
+        )
+    numbers = [
+        Settings(seed=seed).seed
+        for seed in dict.fromkeys(range(seeds) if isinstance(seeds, int) else seeds)
+    ]
+    if not numbers:
+        raise ValueError(f"seeds must be at least one, got {seeds!r}")
+    folder, where = Folder(out, "comparison.json", resume, overwrite), choose_device(device)
+    data = dataset_for(kinds[0], data)
+    if not evaluator(data.shape, data.splits, "test").count:
+        raise ValueError("there are too few test rows to compare on")
+    if not models and not data.modalities:
+        contenders = {label: c for label, c in contenders.items() if label not in _NEED_CONTENT}
+
+    done: dict[str, dict[str, Any]] = folder.saved.get("runs", {})
+    results: dict[str, list[dict[str, Any]]] = {label: [] for label in contenders}
+    rows: dict = {}
+    for label, (name, changes) in contenders.items():
+        for seed in numbers:
+            chosen = model_named(name).settings_type.build(changes | {"seed": seed})
+            job = Job(name, data, chosen, where, progress, rows=rows)
+            if (key := digest(job.description())) not in done:
+                log.info("%s, seed %d", label, seed)
+                done[key] = {"model": label, "seed": seed} | _measure(job)
+                folder.save({"runs": done})
+            results[label].append(_unpacked(done[key]))
+    comparison = summarise(results)
+    folder.write("comparison.md", comparison.markdown().encode())
+    folder.write("comparison.csv", comparison.csv().encode())
+    if out is not None and (chart := comparison.chart()):
+        folder.write("comparison.png", chart)
+    return comparison

@@ -1,0 +1,131 @@
+"""`tune`: the best settings by validation, from a grid or from Optuna. No test row is read."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from mmrec_fast import checks
+from mmrec_fast.data import Dataset
+from mmrec_fast.data.cache import digest
+from mmrec_fast.device import choose_device
+from mmrec_fast.models import model_named
+from mmrec_fast.studies.folder import Folder
+from mmrec_fast.studies.space import Range, ask, grid, parse_space, require_optuna
+from mmrec_fast.training.checkpoint import Trial
+from mmrec_fast.training.job import Job, dataset_for
+from mmrec_fast.training.trainer import DivergenceError
+
+log = logging.getLogger(__name__)
+
+_TRIALS = 30
+
+
+class _Pruned(Exception):
+    pass
+
+
+def _attempt(job: Job, judge: Any) -> dict[str, Any]:
+    """Trains one model. `judge` is Optuna's trial, if there is one."""
+    curve: list[float] = []
+    watched, started, state = job.validator().watched, time.perf_counter(), "finished"
+
+    def watch(trial: Trial) -> None:
+        curve.append(trial.history[-1][watched])
+        if judge:
+            judge.report(curve[-1], len(curve))
+            if judge.should_prune():
+                raise _Pruned
+
+    try:
+        job.search(watch)
+    except _Pruned:
+        state = "pruned"
+    except DivergenceError:
+        state = "diverged"
+    seconds = time.perf_counter() - started
+    return {"state": state, "score": max(curve, default=0.0), "seconds": seconds, "curve": curve}
+
+
+def tune(
+    model: str,
+    data: Dataset | Callable[[], Dataset] | Any,
+    space: Mapping[str, Any] | None = None,
+    *,
+    trials: int | None = None,
+    out: str | os.PathLike | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    device: str | torch.device = "auto",
+    progress: bool | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Returns the `metric`, the `trials`, and the `best` one's settings, as keywords for `fit`.
+
+    `space` gives each setting a list of choices or a (low, high) pair; by default it is the model's
+    own. Choices alone, with no number of `trials`, are a grid. Other keywords are fixed settings.
+    """
+    model_type = model_named(model)
+    kind = model_type.settings_type
+    base = kind.build(settings)
+    usual = {name: values for name, values in kind.SPACE.items() if name not in settings}
+    if not (searched := parse_space(kind, space or usual, settings)) or not kind.SPACE:
+        raise ValueError(f"{model} has nothing left to tune")
+    points = None
+    if trials is None and not any(isinstance(values, Range) for values in searched.values()):
+        trials = len(points := grid(searched))
+    else:
+        require_optuna()
+        trials = checks.whole_number("trials", _TRIALS if trials is None else trials, 1)
+    folder, where = Folder(out, "tuning.json", resume, overwrite), choose_device(device)
+    data = dataset_for(model_type, data)
+    first = Job(model, data, base, where)
+    if not (validator := first.validator()).count:
+        raise ValueError("there are too few validation rows to tune on")
+
+    study = digest(
+        first.description(),
+        [searched, [type(v).__name__ for v in searched.values()], [*searched], bool(points)],
+    )
+    if folder.saved.get("study", study) != study:
+        raise ValueError(f"{folder.file} is of other data, settings or values. Repeat its command.")
+    done: list[dict[str, Any]] = folder.saved.get("trials", [])
+
+    def facts() -> dict[str, Any]:
+        sound = [trial for trial in done if trial["state"] != "diverged"]
+        best = max(sound, key=lambda trial: trial["score"])["settings"] if sound else None
+        return {
+            "study": study,
+            "model": first.model,
+            "metric": validator.watched,
+            "best": best,
+            "trials": done,
+        }
+
+    while len(done) < trials:
+        judge = None if points else ask(searched, done, base.seed)
+        values = points[len(done)] if points else judge.params  # type: ignore[union-attr]
+        chosen = settings | {
+            k: float(f"{v:.3g}")
+            if judge and isinstance(searched[k], Range) and isinstance(v, float)
+            else v
+            for k, v in values.items()
+        }
+        decided = kind.build(chosen).for_data(data)
+        if decided.table_decay is None:  # a trial is one training, with no search of its own
+            chosen["table_decay"] = decided.first_decay(data)
+        log.info(
+            "Trial %d of %d: %s",
+            len(done) + 1,
+            trials,
+            " ".join(f"{k}={chosen[k]}" for k in values),
+        )
+        job = Job(model, data, kind.build(chosen), where, progress, rows=first.rows)
+        done.append({"values": values, "settings": chosen} | _attempt(job, judge))
+        folder.save(facts())
+    if facts()["best"] is None:
+        raise ValueError("the loss diverged in every trial. Search lower learning rates.")
+    return facts()

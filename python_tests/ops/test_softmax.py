@@ -1,0 +1,82 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mmrec_fast as mf
+from mmrec_fast.ops import softmax
+from python_tests import twins
+from python_tests.helpers import DTYPES, assert_matches, assert_same_function, random_graph
+
+
+def check(device, n, m, edges, width, negatives, dtype=torch.float32, scale=0.5):
+    graph, dense = random_graph(n, m, edges, device)
+    users, weights = torch.randint(n, (n,)), None  # with repeats, and a user who has no edge
+    if negatives is not None and negatives < m:
+        drawn, stands_for = (x.cpu() for x in softmax.draw_candidates(graph, negatives, 3))
+        weights = torch.zeros(m, dtype=torch.float64).index_add_(0, drawn, stands_for)
+    assert_same_function(
+        lambda u, i: mf.softmax_loss(u, i, graph, users.to(device), negatives=negatives, seed=3),
+        lambda u, i: twins.softmax_loss(u, i, dense != 0, users, weights),
+        [(scale * torch.randn(size, width)).to(dtype) for size in (n, m)],
+        device,
+    )
+
+
+@pytest.mark.parametrize(
+    ("items", "width", "negatives"), [(70, 33, None), (1100, 8, None), (300, 64, 40), (9, 1, 8)]
+)
+def test_against_the_twin(device, items, width, negatives):
+    check(device, 40, items, 300, width, negatives)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype(device, dtype):
+    check(device, 12, 20, 50, 10, 7, dtype)
+
+
+def test_several_blocks_of_users(device, monkeypatch):
+    monkeypatch.setattr(softmax, "_BLOCK_SCORES", {False: 1, True: 1})
+    check(device, 130, 30, 400, 6, None)
+
+
+@given(st.integers(1, 30), st.integers(1, 40), st.integers(1, 20), st.none() | st.integers(1, 50))
+def test_any_shape(n, m, width, negatives):
+    check(torch.device("cpu"), n + 1, m + 3, 3 * n, width, negatives, torch.float64)
+
+
+def test_huge_scores_do_not_overflow(device):
+    graph, dense = random_graph(10, 40, 60, device)
+    u, i = 30 * torch.randn(10, 8), 30 * torch.randn(40, 8)
+    expected = twins.softmax_loss(u.double(), i.double(), dense != 0, torch.arange(10))
+    assert_matches(mf.softmax_loss(u.to(device), i.to(device), graph), expected)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (0, 4), (3, 0)])
+def test_no_edges_cost_nothing(device, shape):
+    graph = mf.Graph.from_pairs(
+        torch.zeros(2, 0, dtype=torch.int64, device=device), shape, norm=None
+    )
+    tables = [torch.ones(n, 2, device=device, requires_grad=True) for n in shape]
+    loss = mf.softmax_loss(*tables, graph, negatives=2)
+    assert loss == 0
+    assert not any(grad.any() for grad in torch.autograd.grad(loss, tables))
+
+
+def test_the_draws_are_unbiased_and_favour_popular_items():
+    graph = mf.Graph.from_edges(range(60), [0] * 40 + [*range(20)], (60, 50), norm=None)
+    totals, draws = torch.zeros(50, dtype=torch.float64), torch.zeros(50)
+    for seed in range(2000):
+        items, weights = softmax.draw_candidates(graph, 10, seed)
+        totals.index_add_(0, items, weights)
+        draws += items.bincount(minlength=50)
+    assert (totals / 2000 - 1).abs().max() < 0.2
+    assert draws[0] > 10 * draws[49]
+
+
+def test_a_second_derivative_is_refused():
+    graph = random_graph(4, 5, 6, "cpu")[0]
+    u, i = (torch.randn(n, 2, requires_grad=True) for n in (4, 5))
+    (grad,) = torch.autograd.grad(mf.softmax_loss(u, i, graph), u, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        (grad.sum() + u.sum()).backward()

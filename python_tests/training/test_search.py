@@ -1,0 +1,126 @@
+"""What a job decides for itself, and from which rows."""
+
+import math
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+
+import mmrec_fast as mf
+from mmrec_fast.data.dataset import no_pairs
+from mmrec_fast.models import MODELS
+from mmrec_fast.training import sizing, stage
+from mmrec_fast.training.checkpoint import Checkpoint
+from mmrec_fast.training.decay import next_decay
+from python_tests import stored
+from python_tests.training.test_fit import assert_same_bits
+
+QUICK = {"width": 8, "patience": 1, "batch_size": 400}
+
+
+@pytest.mark.parametrize("peak", [0.2, 0.7, 1, 3])
+def test_the_walk_ends_at_the_rung_nearest_the_peak(peak):
+    tried, decay = [], 1.0
+    while decay:
+        tried.append((decay, -abs(math.log(decay / peak))))
+        decay = next_decay(tried)
+    assert max(score for _, score in tried) > -math.log(1.6) / 2
+    assert len(tried) <= 6
+
+
+def test_the_best_trial_is_the_run_and_can_be_repeated(shop):
+    rec = mf.fit("smoothgcn", shop, **QUICK)
+    best = max(rec.metrics["search"], key=lambda trial: trial["recall@20"])
+    assert len(rec.metrics["search"]) >= 3
+    assert rec.metrics["valid"]["recall@20"] == best["recall@20"]
+    assert rec.settings["table_decay"] == best["table_decay"]
+    again = mf.fit("smoothgcn", shop, **rec.settings)
+    assert "search" not in again.metrics
+    assert_same_bits(rec, again)
+    assert "search" not in mf.fit("smoothgcn", shop, epochs=2).metrics
+
+
+def test_a_search_resumes_from_any_epoch(shop, tmp_path, monkeypatch):
+    data, save = replace(shop, split="random"), Checkpoint.save
+
+    def save_and_stop(self, *state):
+        save(self, *state)
+        raise KeyboardInterrupt
+
+    expected, rec, stops = mf.fit("smoothgcn", data, **QUICK), None, 0
+    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
+    while rec is None:
+        try:
+            rec = mf.fit("smoothgcn", data, out=tmp_path / "run", resume=True, **QUICK)
+        except KeyboardInterrupt:
+            stops += 1
+    assert stops > 6
+    assert_same_bits(rec, expected)
+    assert_same_bits(mf.fit("smoothgcn", data, out=tmp_path / "run", resume=True, **QUICK), rec)
+    with pytest.raises(FileExistsError, match="table_decay=auto"):
+        mf.fit("smoothgcn", data, out=tmp_path / "run", resume=True, table_decay=9, **QUICK)
+
+
+def with_test_rows(shop, rows, validation):
+    splits = {"train": shop.train, "valid": shop.valid if validation else no_pairs()}
+    rows = rows + [
+        (f"u{u}", f"i{i}", name) for name, pairs in splits.items() for u, i in pairs.T.tolist()
+    ]
+    features = {n: ([f"i{i}" for i in range(80)], m.features) for n, m in shop.modalities.items()}
+    return mf.load_dataset(pd.DataFrame(rows, columns=["user", "item", "split"]), features=features)
+
+
+@pytest.mark.parametrize("validation", [True, False])
+@pytest.mark.parametrize("name", ["smoothgcn", "upgcn", "freedom", "bpr"])
+def test_the_test_rows_change_neither_the_weights_nor_the_settings(shop, name, validation):
+    usual = [(f"u{u}", f"i{i}", "test") for u, i in shop.test.T.tolist()]
+    others = usual[::3] + [(f"u{n}{'x' * (n % 2)}", f"i{n}x", "test") for n in range(60)]
+    a, b = (
+        mf.fit(name, with_test_rows(shop, rows, validation), width=8, patience=1)
+        for rows in (usual, others)
+    )
+    assert a.metrics["test"] != b.metrics["test"]
+    assert a.settings == b.settings
+    assert [e["recall@20"] for e in a.metrics["epochs"]] == [
+        e["recall@20"] for e in b.metrics["epochs"]
+    ]
+    learned = [key for key in a.weights if not key.startswith("trained_")]
+    torch.testing.assert_close(*([r.weights[k] for k in learned] for r in (a, b)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["smoothgcn", "upgcn", "lightgcn", "freedom"])
+def test_an_epoch_keeps_its_steps_as_the_data_grows(shop, name):
+    kind, steps = MODELS[name].settings_type, []
+    for likes in (300_000, 3_000_000):
+        data = replace(shop, train=torch.randint(80, (2, likes)))
+        steps.append(math.ceil(likes / kind().for_data(data).batch_size))
+        assert kind(batch_size=2048).for_data(data).batch_size == 2048
+    assert steps[0] == steps[1]
+
+
+def test_epochs_are_validated_on_a_sample_and_the_final_figures_on_everyone(shop, monkeypatch):
+    whole = mf.fit("bpr", shop, epochs=1).metrics
+    monkeypatch.setattr(stage, "WATCHED_USERS", 40)
+    sampled = mf.fit("bpr", shop, epochs=1).metrics
+    assert sampled["epochs"][0]["recall@20"] != whole["epochs"][0]["recall@20"]
+    assert all(sampled[key] == whole[key] for key in ("valid", "test", "users_evaluated"))
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_allocates(shop):
+    assert 0 < sizing.free_bytes(torch.device("cpu")) < 2**50
+    with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GiB .* is free. Lower width"):
+        mf.fit("smoothgcn", shop, width=2**33)
+
+
+def test_a_run_and_a_checkpoint_in_format_1_still_open(tmp_path):
+    shutil.copytree(stored.HERE, tmp_path, dirs_exist_ok=True)
+    old = mf.load(tmp_path / "run")
+    assert old.recommend("u0", 3).items == [["i9", "i6", "i12"]]
+    for name in ("run", "unfinished"):
+        rec = mf.fit("upgcn", stored.dataset(), out=tmp_path / name, resume=True, **stored.SETTINGS)
+        torch.testing.assert_close(rec.user_embeddings, old.user_embeddings)
+        losses, earlier = ([e["loss"] for e in r.metrics["epochs"]] for r in (rec, old))
+        assert losses[:2] == earlier[:2]
+        assert losses[2:] == pytest.approx(earlier[2:], abs=0.03)  # it draws other negatives
