@@ -68,13 +68,13 @@ def race(request, benchmark, device, case, contender):
             time.perf_counter() - started,
             SECONDS_A_CASE[config.getoption("bench_scale")],
         )
-        if seconds < 0.1:
+        if seconds < 1:
             started = time.perf_counter()
             finished()
             seconds = time.perf_counter() - started
         rounds = max(3, int(budget / seconds)) if seconds < LONG_SECONDS else 1
         benchmark.group = f"{request.module.JOB}: {case}"
-        benchmark.pedantic(finished, rounds=rounds)
+        benchmark.pedantic(lambda: finished() is None, rounds=rounds)
         results = config.stash.setdefault(RESULTS, {}).setdefault(
             (request.module.JOB, str(case)), {}
         )

@@ -1,6 +1,5 @@
 """What the benchmarks measure besides time."""
 
-import ctypes
 import functools
 import gc
 import re
@@ -33,11 +32,10 @@ def peak_bytes(run, device):
     def high_water():
         return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
-    memory._idle.clear()
+    memory.drop_idle()
     try:
-        ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")
-    except (OSError, AttributeError):
+    except OSError:
         return None
     before = high_water()
     run()

@@ -22,6 +22,8 @@ def summary(value: Any) -> str:
 
 
 def whole_number(name: str, value: Any, least: int, below: int = LIMIT) -> int:
+    if type(value) is int and least <= value < below:
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Integral | torch.SymInt):
         raise ValueError(f"{name} must be a whole number, got {value!r}")
     if not least <= value < below:  # type: ignore[operator]
@@ -52,14 +54,12 @@ def table(
             f"{name} must be a dense 2-D tensor of float32, float64, float16 or bfloat16, "
             f"got {summary(value)}"
         )
-    expected = (
-        value.shape[0] if rows is None else rows,
-        value.shape[1] if width is None else width,
-    )
-    if value.shape != expected:
-        raise ValueError(f"{name} must have shape {expected}, got {tuple(value.shape)}")
-    if value.shape[0] >= LIMIT:
-        raise ValueError(f"{name} must have fewer than 2^31 rows, got {value.shape[0]:,}")
+    height, columns = value.shape
+    expected = (height if rows is None else rows, columns if width is None else width)
+    if (height, columns) != expected:
+        raise ValueError(f"{name} must have shape {expected}, got {(height, columns)}")
+    if height >= LIMIT:
+        raise ValueError(f"{name} must have fewer than 2^31 rows, got {height:,}")
     if device is not None:
         on_device(name, value, device)
 
@@ -76,6 +76,16 @@ def common_dtype(names: str, *tables: Tensor) -> torch.dtype:
 
 def sum_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """x.to(dtype), in a tenth of its time where there is nothing to do."""
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+def summable(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Contiguous, and in the dtype in which tables of `dtype` are summed."""
+    return cast(x, sum_dtype(dtype)).contiguous()
 
 
 def as_tensor(name: str, value: Any, device: torch.device | None) -> Tensor:

@@ -5,11 +5,12 @@ table in again at each step, which takes longer than the kernels that fill them.
 """
 
 import contextlib
+import ctypes
 import math
 import mmap
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -18,14 +19,40 @@ _MOST_IDLE = 512 << 20
 
 # Oldest first. A block comes back whenever a tensor dies, so there is no lock, only atomic calls.
 _idle: deque[mmap.mmap] = deque()
+_loops: list[None] = []  # one for each open `recycling_all`
+
+
+def _trim() -> None:
+    with contextlib.suppress(IndexError):
+        while not _loops and sum(map(len, _idle.copy())) > _MOST_IDLE:
+            _idle.popleft()
 
 
 def _give_back(block: mmap.mmap) -> None:
-    if len(block) <= _MOST_IDLE:
+    if _loops or len(block) <= _MOST_IDLE:
         _idle.append(block)
-    with contextlib.suppress(IndexError):
-        while sum(map(len, _idle.copy())) > _MOST_IDLE:
-            _idle.popleft()
+    _trim()
+
+
+@contextlib.contextmanager
+def recycling_all() -> Iterator[None]:
+    """For a loop whose steps ask for the same sizes again: until it ends, no block is let go."""
+    # Once glibc has seen a block of this size freed, it keeps torch's smaller ones too. No page of
+    # the block is touched.
+    bytes(31 << 20)
+    _loops.append(None)
+    try:
+        yield
+    finally:
+        _loops.pop()
+        _trim()
+
+
+def drop_idle() -> None:
+    """Gives back the idle blocks, and what malloc has kept of freed tensors."""
+    _idle.clear()
+    with contextlib.suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _block_of(size: int) -> mmap.mmap:
@@ -54,9 +81,3 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     lease = memoryview(block)  # lives exactly as long as the tensor's storage
     weakref.finalize(lease, _give_back, block).atexit = False
     return torch.frombuffer(lease, dtype=dtype, count=count).resize_(tuple(shape))
-
-
-def keep_freed_pages() -> None:
-    """The same for torch's own tensors, up to 32 MiB. Once glibc has seen a block of that size freed,
-    it serves smaller ones from a heap that it seldom trims. No page of the block is touched."""
-    bytes(31 << 20)

@@ -29,3 +29,11 @@ def test_idle_memory_is_bounded(monkeypatch):
     for rows in range(1000, 9000, 500):
         assert large(rows).shape == (rows, 300)
         assert sum(map(len, memory._idle)) <= 8 << 20
+
+
+def test_a_loop_keeps_every_block_until_it_ends(monkeypatch):
+    monkeypatch.setattr(memory, "_MOST_IDLE", 1 << 20)
+    with memory.recycling_all():
+        memory.empty((1 << 20,), torch.float32, torch.device("cpu")).fill_(7)
+        assert memory.empty((1 << 20,), torch.float32, torch.device("cpu"))[-1] == 7
+    assert sum(map(len, memory._idle)) <= 1 << 20

@@ -182,34 +182,46 @@ struct Product {
   }
 };
 
+// A few rows of the result at a time, so that its lines are written whole and in order.
+template <class T>
+void transpose_block(const Transpose job, Range rows, Range columns) {
+  constexpr int kSide = kLanes<T>;
+  for (int64_t c = columns.begin; c < columns.end; c += kSide) {
+    const int width = lesser<int64_t>(kSide, columns.end - c);
+    for (int64_t r = rows.begin; r < rows.end; r += kSide) {
+      const int height = lesser<int64_t>(kSide, rows.end - r);
+      Vec<T> square[kSide];
+#pragma GCC unroll 16
+      for (int i = 0; i < kSide; ++i) {
+        const T* from = job.x.row<T>(r + lesser(i, height - 1)) + c;
+        square[i] = width == kSide ? load(from) : load_first(from, width);
+      }
+      transpose_square<T>(square);
+#pragma GCC unroll 16
+      for (int i = 0; i < kSide; ++i) {
+        if (i >= width) break;
+        T* to = job.out.row<T>(c + i) + r;
+        height == kSide ? store(to, square[i]) : store_first(to, square[i], height);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void matmul(const Context& context, const Matmul& job) {
   with_real(job.out.dtype, [&](auto real) { Product<decltype(real)>{job}.run(context); });
 }
 
-// In squares of whole cache lines. torch's copy takes ten times as long, on one thread.
+// torch's copy takes ten times as long, on one thread.
 void transpose(const Context& context, const Transpose& job) {
-  constexpr int64_t kSide = 16;
-  const int64_t m = job.x.rows, n = job.x.cols, across = ceil_div(n, kSide);
+  const int64_t m = job.x.rows, n = job.x.cols, across = ceil_div(n, kBlockColumns);
   with_real(job.x.dtype, [&](auto real) {
-    const auto* x = job.x.as<decltype(real)>();
-    auto* out = job.out.as<decltype(real)>();
-    const auto squares = [=](int64_t begin, int64_t end, int) {
-      for (int64_t square = begin; square < end; ++square) {
-        const Range rows(square / across, kSide, m), columns(square % across, kSide, n);
-        decltype(real) held[kSide][kSide];
-        for (int64_t r = rows.begin; r < rows.end; ++r) {
-          for (int64_t c = columns.begin; c < columns.end; ++c)
-            held[c - columns.begin][r - rows.begin] = x[r * n + c];
-        }
-        for (int64_t c = columns.begin; c < columns.end; ++c) {
-          for (int64_t r = rows.begin; r < rows.end; ++r)
-            out[c * m + r] = held[c - columns.begin][r - rows.begin];
-        }
-      }
-    };
-    parallel_ranges(threads_for(context, m * n), ceil_div(m, kSide) * across, 256, squares);
+    parallel_for(threads_for(context, m * n), ceil_div(m, kBlockColumns) * across,
+                 [&](int64_t block, int) {
+                   transpose_block<decltype(real)>(job, {block / across, kBlockColumns, m},
+                                                   {block % across, kBlockColumns, n});
+                 });
   });
 }
 

@@ -1,6 +1,7 @@
 #include "cpu/shortlist.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace mmrec::MMREC_ISA {
 namespace {
@@ -12,11 +13,26 @@ constexpr int64_t kCountedSelection = 12 * kStep;
 
 MMREC_INLINE Vec<float> lane_max(Vec<float> best, Vec<float> v) { return v > best ? v : best; }
 
-// May reorder `values`, which must have room up to a whole vector.
+// May overwrite `values`, which must have room up to a whole vector.
 float kth_largest(float* values, int64_t count, int64_t k) {
-  if (count > kCountedSelection) {
-    std::nth_element(values, values + k - 1, values + count, std::greater<float>());
-    return values[k - 1];
+  // Partitions without a branch on the values, down to a part that is small enough.
+  for (int round = 0; count > kCountedSelection; ++round) {
+    if (round == 48) {
+      std::nth_element(values, values + k - 1, values + count, std::greater<float>());
+      return values[k - 1];
+    }
+    const float a = values[0], b = values[count / 2], c = values[count - 1];
+    const float pivot = greater(lesser(a, b), lesser(greater(a, b), c));
+    int64_t above = 0, equal = 0, kept = 0;
+    for (int64_t i = 0; i < count; ++i) above += values[i] > pivot, equal += values[i] == pivot;
+    if (above < k && k <= above + equal) return pivot;
+    const float side = k <= above ? 1 : -1;
+    for (int64_t i = 0; i < count; ++i) {
+      const float value = values[kept] = values[i];
+      kept += side * value > side * pivot;
+    }
+    k -= k <= above ? 0 : above + equal;
+    count = kept;
   }
   store(values + count, splat(-INFINITY));
   Vec<float> best = splat(-INFINITY);
@@ -55,6 +71,32 @@ MMREC_INLINE void for_each_hit(const float* bounds, int64_t count, Floor floor, 
   }
 }
 
+// Sorts best first. Many candidates are first dealt into buckets by score, which takes no guessed
+// branch, and leaves a few to sort in each. `spare` and `starts` have room for as many again.
+void sort_scored(Scored* scored, int64_t count, Scored* spare, int32_t* starts) {
+  double low = INFINITY, high = -INFINITY;
+  for (int64_t i = 0; i < count; ++i) {
+    high = greater(high, scored[i].score);
+    low = lesser(low, scored[i].score > -INFINITY ? scored[i].score : low);
+  }
+  const double scale = (count - 1) / (high - low);
+  if (count < 32 || !(scale > 0 && scale < INFINITY)) return std::sort(scored, scored + count);
+  const auto bucket = [&](const Scored& s) {
+    return static_cast<int64_t>(lesser<double>(count - 1, (high - s.score) * scale));
+  };
+  std::fill_n(starts, count + 1, 0);
+  for (int64_t i = 0; i < count; ++i) ++starts[bucket(spare[i] = scored[i])];
+  std::partial_sum(starts, starts + count + 1, starts);
+  for (int64_t i = 0; i < count; ++i) scored[--starts[bucket(spare[i])]] = spare[i];
+  for (int64_t b = 0; b < count; ++b) {
+    if (starts[b + 1] - starts[b] > 8) std::sort(scored + starts[b], scored + starts[b + 1]);
+  }
+  for (int64_t i = 1; i < count; ++i) {
+    for (int64_t j = i; j > 0 && scored[j] < scored[j - 1]; --j)
+      std::swap(scored[j], scored[j - 1]);
+  }
+}
+
 }  // namespace
 
 Shortlists::Shortlists(const Context& context, const Search& search, float error, int threads,
@@ -69,6 +111,7 @@ Shortlists::Shortlists(const Context& context, const Search& search, float error
       uppers_(context.allocate<float>(lists * capacity_)),
       items_(context.allocate<int32_t>(lists * capacity_)),
       lowers_(context.allocate<float>(threads * scratch_size_)),
+      starts_(context.allocate<int32_t>(threads * scratch_size_)),
       scored_(context.allocate<Scored>(threads * scratch_size_)) {
   std::fill_n(floors_ + lists, kPanelItems, INFINITY);
 }
@@ -185,7 +228,7 @@ const Scored* Shortlists::settle(int thread, int64_t list, int64_t query) {
       if (scored[i].upper >= floor) rescore(scored[i]);
     }
   });
-  std::sort(scored, scored + count);
+  sort_scored(scored, count, scored + capacity_, starts_ + thread * scratch_size_);
   counts_[list] = lesser(count, k_);
   for (int64_t i = 0; i < counts_[list]; ++i) {
     uppers[i] = scored[i].upper;

@@ -44,8 +44,9 @@ class Shortlists {
   int64_t* counts_;
   float* uppers_;
   int32_t* items_;
-  float* lowers_;   // scratch, per thread
-  Scored* scored_;  // scratch, per thread
+  float* lowers_;    // scratch, per thread
+  int32_t* starts_;  // scratch, per thread
+  Scored* scored_;   // scratch, per thread
 };
 
 }  // namespace mmrec::MMREC_ISA

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <utility>
 
 #include "common/views.h"
 
@@ -82,6 +83,28 @@ MMREC_INLINE T sum_lanes(Vec<T, kCount> v) {
     Vec<T, kCount / 2> halves[2];
     std::memcpy(halves, &v, sizeof v);
     return sum_lanes<T, kCount / 2>(halves[0] + halves[1]);
+  }
+}
+
+// The first or second halves of a and b, lane by lane in turn.
+template <class T, int kHalf, size_t... kLane>
+MMREC_INLINE Vec<T> zip(Vec<T> a, Vec<T> b, std::index_sequence<kLane...>) {
+  return Vec<T>{(kLane % 2 ? b : a)[kHalf * kLanes<T> / 2 + kLane / 2]...};
+}
+
+template <class T>
+MMREC_INLINE void transpose_square(Vec<T> (&rows)[kLanes<T>]) {
+  constexpr auto kAll = std::make_index_sequence<kLanes<T>>();
+#pragma GCC unroll 4
+  for (int round = 1; round < kLanes<T>; round *= 2) {
+    Vec<T> zipped[kLanes<T>];
+#pragma GCC unroll 8
+    for (int r = 0; r < kLanes<T> / 2; ++r) {
+      zipped[2 * r] = zip<T, 0>(rows[r], rows[r + kLanes<T> / 2], kAll);
+      zipped[2 * r + 1] = zip<T, 1>(rows[r], rows[r + kLanes<T> / 2], kAll);
+    }
+#pragma GCC unroll 16
+    for (int r = 0; r < kLanes<T>; ++r) rows[r] = zipped[r];
   }
 }
 

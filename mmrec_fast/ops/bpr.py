@@ -128,5 +128,5 @@ def bpr_loss(
         got = "neither" if exclude is None else "both"
         raise ValueError(f"expected either negatives or exclude= to draw them from, got {got}")
     offset = checks.whole_number("offset", offset, 0, 2**63)
-    tables = [table.to(dtype).contiguous() for table in tables]
+    tables = [checks.summable(table, dtype) for table in tables]
     return _forward_op(tables, users, positives, *source, offset, float(modal_weight))[0]

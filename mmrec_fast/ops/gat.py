@@ -140,7 +140,7 @@ def gat(
     if not isinstance(dropout, numbers.Real) or not 0 <= float(dropout) < 1:
         raise ValueError(f"dropout must be at least 0 and below 1, got {dropout!r}")
     dtype = checks.common_dtype("x and the scores", x, row_scores, column_scores)
-    tensors = (t.to(checks.sum_dtype(dtype)).contiguous() for t in (x, row_scores, column_scores))
+    tensors = (checks.summable(t, dtype) for t in (x, row_scores, column_scores))
     pattern = (graph.indptr, graph.indices, graph.T.indptr, graph.T.indices)
     seed = seed_tensor(seed if dropout else 0, graph.device)
     return _op(*pattern, *tensors, seed, float(negative_slope), float(dropout))[0].to(dtype)

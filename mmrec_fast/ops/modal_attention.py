@@ -12,6 +12,7 @@ from mmrec_fast.ops.dense import column_sums, matmul
 from mmrec_fast.ops.library import define
 
 MOST_MODALITIES = 64  # kMostModalities in csrc/common/modal_attention.h
+_ROWS_AT_ONCE = 1 << 16  # of the backward pass, so that the keys' gradients are never whole
 
 
 def _outputs(tables: Sequence[Tensor], weights: Tensor, *_: Any) -> list[tuple[int, ...]]:
@@ -43,21 +44,25 @@ def _gradients(
     grad: Tensor,
 ) -> list[Tensor]:
     """Of the weights, of the queries over the biases, and of the tables."""
-    count, device = len(keys), grad.device
-    key_grads, weight_grads, *grads = (
-        empty(x.shape, x.dtype, device) for x in (keys, weights, *tables)
-    )
+    count, device, grad = len(keys), grad.device, grad.contiguous()
+    grads = [empty(table.shape, table.dtype, device) for table in tables]
+    weight_grads, sums = torch.zeros_like(weights), []
     # A GPU needs many short runs of rows to fill it.
-    runs = -(-len(grad) // (4 if native.backend_for(device).is_cuda else 256))
-    sums = grad.new_empty(runs, 2 * queries.numel())
-    inputs = ([*keys], [*tables[-count:]], [*key_grads], grads[-count:], queries, gated, shares)
-    native.run(
-        "attend_gradients", device, *inputs, torch.empty_like(shares), grad.contiguous(), sums
-    )
-    for m, key_grad in enumerate(key_grads):
-        matmul(key_grad, tables[m], transposed=True, out=weight_grads[m])
-        matmul(key_grad, weights[m], addend=grads[m] if len(grads) == count else None, out=grads[m])
-    return [weight_grads, column_sums(sums).view(2, *queries.shape), *grads]
+    run = 4 if native.backend_for(device).is_cuda else 256
+    for first in range(0, max(1, len(grad)), _ROWS_AT_ONCE):
+        whole = ([*keys], [*tables], grads, [shares, grad])
+        cut = ([x[first : first + _ROWS_AT_ONCE] for x in group] for group in whole)
+        bent, inputs, outputs, (share, change) = cut if len(grad) > _ROWS_AT_ONCE else whole
+        key_grads = [empty(key.shape, key.dtype, device) for key in bent]
+        sums.append(grad.new_empty(-(-len(share) // run), 2 * queries.numel()))
+        parts = (bent, inputs[-count:], key_grads, outputs[-count:], queries, gated, share)
+        native.run("attend_gradients", device, *parts, torch.empty_like(share), change, sums[-1])
+        for key_grad, guide, out, weight, total in zip(
+            key_grads, inputs, outputs, weights, weight_grads, strict=False
+        ):
+            matmul(key_grad, guide, transposed=True, addend=total, out=total)
+            matmul(key_grad, weight, addend=out if len(grads) == count else None, out=out)
+    return [weight_grads, column_sums(torch.cat(sums)).view(2, *queries.shape), *grads]
 
 
 def _fake_gradients(tables: Sequence[Tensor], weights: Tensor, queries: Tensor, *_: Any) -> list:
@@ -116,6 +121,6 @@ def modal_attention(
     tables = [*guides] if same else [*guides, *values]
     dtype = checks.common_dtype("the guides, values and weights", *tables, weights)
     *tables, weights, biases, queries = (
-        x.to(checks.sum_dtype(dtype)).contiguous() for x in (*tables, weights, biases, queries)
+        checks.summable(x, dtype) for x in (*tables, weights, biases, queries)
     )
     return _op(tables, weights, biases, queries, gated)[0].to(dtype)

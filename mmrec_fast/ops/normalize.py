@@ -54,5 +54,5 @@ def add_normalized(
             "each term", term, rows=len(addend), width=addend.shape[1], device=addend.device
         )
     dtype = checks.common_dtype("the tables", addend, *terms)
-    addend, *terms = (table.to(checks.sum_dtype(dtype)).contiguous() for table in (addend, *terms))
+    addend, *terms = (checks.summable(table, dtype) for table in (addend, *terms))
     return _op(terms, float(share), addend).to(dtype)

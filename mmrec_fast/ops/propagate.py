@@ -20,7 +20,7 @@ LayerWeights = Sequence[float] | Tensor | None
 
 def _readable(x: Tensor) -> Tensor:
     """The CUDA kernels gather half-precision rows as they are; the CPU's take a widened copy."""
-    if not native.backend_for(x.device).is_cuda:
+    if x.itemsize == 2 and not native.backend_for(x.device).is_cuda:
         x = x.to(checks.sum_dtype(x.dtype))
     return x.contiguous()
 
@@ -31,7 +31,7 @@ def _layer_sums(graphs: list[Csr], tables: list[Tensor], weights: Sequence[float
         for graph, table in zip(graphs, map(_readable, tables), strict=True)
     ]
     native.run("propagate", tables[0].device, sides, list(weights))
-    return [side[-1].to(tables[0].dtype) for side in sides]
+    return [checks.cast(side[-1], tables[0].dtype) for side in sides]
 
 
 def _spmm(
@@ -46,7 +46,7 @@ def _spmm(
     table = _readable(x)
     out = empty((len(indptr) - 1, x.shape[1]), table.dtype, x.device)
     native.run("spmm", x.device, indptr, indices, weights, table, out)
-    return out.to(x.dtype)
+    return checks.cast(out, x.dtype)
 
 
 def _spmm_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
@@ -233,6 +233,6 @@ def propagate_bipartite(
     checks.table("users", users, rows=graph.shape[0], device=graph.device)
     checks.table("items", items, rows=graph.shape[1], width=users.shape[1], device=graph.device)
     dtype = checks.common_dtype("users and items", users, items)
-    tables = [users.to(dtype), items.to(dtype)]
+    tables = [checks.cast(users, dtype), checks.cast(items, dtype)]
     users, items = _sum_layers(graph, tables, layer_weights(layers, weights))
     return users, items

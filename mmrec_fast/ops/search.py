@@ -15,7 +15,7 @@ _COMPARE_ELEMENTS = 1 << 22
 def searchable(name: str, x: Tensor, dtype: torch.dtype) -> Tensor:
     if x.shape[1] > MAX_WIDTH:
         raise ValueError(f"{name} must be at most {MAX_WIDTH:,} wide, got {x.shape[1]:,}")
-    return x.detach().to(checks.sum_dtype(dtype)).contiguous()
+    return checks.summable(x.detach(), dtype)
 
 
 def results(x: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -49,11 +49,15 @@ def _forward(
     # A bad user is reported by the kernel, and adds nothing.
     rows = users.clamp(0, len(user_table) - 1)
     losses, user_grads = keys.new_empty(len(users)), empty((len(users), width), dtype, device)
-    key_grads = empty(columns.shape, dtype, device).zero_()
+    key_grads = None if len(users) else torch.zeros_like(columns)
     logs = keys.new_empty(len(user_table), dtype=torch.float64)
     most = _BLOCK_SCORES[native.backend_for(device).is_cuda] // max(1, len(keys))
     blocks = -(-len(users) // max(_FEWEST_BLOCK_USERS, most))
-    parts = [x.tensor_split(blocks) for x in (users, rows, losses, user_grads) if blocks]
+    parts = [
+        x.tensor_split(blocks) if blocks > 1 else [x]
+        for x in (users, rows, losses, user_grads)
+        if blocks
+    ]
     for batch, batch_rows, loss, grad in zip(*parts, strict=True):
         queries = user_table.index_select(0, batch_rows)
         scores = matmul(queries, columns, addend=log_weights)
@@ -61,9 +65,11 @@ def _forward(
         run_checked("softmax_users", device, *inputs, scores, logs, loss, grad)
         if wanted:
             matmul(scores, keys, addend=grad, out=grad)
-            matmul(queries, scores, transposed=True, addend=key_grads, out=key_grads)
-    total = losses.double().cumsum(0)[-1:].sum().to(dtype)  # in one order on any number of threads
-    if not wanted:
+            key_grads = matmul(queries, scores, transposed=True, addend=key_grads, out=key_grads)
+    total = (
+        losses.cumsum(0, dtype=torch.float64)[-1:].sum().to(dtype)
+    )  # in one order on any number of threads
+    if not wanted or key_grads is None:
         return total, keys.new_empty(0, width), keys.new_empty(0, width)
 
     item_grads = transpose(key_grads)
@@ -174,7 +180,7 @@ def softmax_loss(
     if negatives is not None and checks.whole_number("negatives", negatives, 1) < items:
         candidates, weights = draw_candidates(graph, negatives, seed)
         drawn = (candidates, weights.log().to(dtype)[None])
-    tables = [table.to(dtype).contiguous() for table in (user_table, item_table)]
+    tables = [checks.summable(table, dtype) for table in (user_table, item_table)]
     wanted = torch.is_grad_enabled() and any(table.requires_grad for table in tables)
     edges = (graph.indptr, graph.indices, graph.T.indptr, graph.T.indices)
     total = _op(*tables, users, wanted, *edges, *drawn)[0]

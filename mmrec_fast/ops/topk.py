@@ -10,8 +10,11 @@ from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.ops.library import define
 from mmrec_fast.ops.search import find_copies, measure, results, searchable
 
-# Up to this many queries, scoring every pair exactly costs less than preparing the filter.
-_SCAN_QUERIES = 12
+# Up to this many queries, one pass over the items costs less than preparing the filter. The scan's
+# heaps are slower than the filter's lists, so more queries or a larger k need more items to pay.
+_SCAN_QUERIES = 96
+_SCAN_RESULTS = 128
+_SCAN_NUMBERS_A_RESULT = 2000
 
 
 def _most_excluded(rows: Tensor, items: int, indptr: Tensor | None, excluded: Tensor | None) -> int:
@@ -37,10 +40,12 @@ def _topk(
         checks.in_range("rows", rows, len(indptr) - 1)
     scores, indices = results(queries, k)
     rest = (indptr, excluded, rows, scores, indices)
-    if not len(queries) or not len(items):
+    count = queries.shape[0]
+    if not count or not items.shape[0]:
         return scores.fill_(-torch.inf), indices.fill_(-1)
     # The scan gives up on what is not finite, which the path below then names.
-    few = len(queries) <= _SCAN_QUERIES and not backend.is_cuda
+    most = _SCAN_RESULTS + items.numel() // _SCAN_NUMBERS_A_RESULT
+    few = count <= _SCAN_QUERIES and count * k <= most and not backend.is_cuda
     if few and backend.run("topk_scan", device, queries, items, *rest):
         return scores, indices
 

@@ -42,7 +42,11 @@ class Spread:
 
     def _side(self, side: int, table: Tensor) -> tuple[Tensor, Tensor]:
         rows, count = self.rows[side], self.shape[side]
-        full = table.new_zeros(count, table.shape[1]).index_copy_(0, rows.to(table.device), table)
+        full = table
+        if len(rows) < count:
+            full = table.new_zeros(count, table.shape[1]).index_copy_(
+                0, rows.to(table.device), table
+            )
         return full, torch.zeros(count, dtype=torch.bool).index_fill_(0, rows, True)
 
     def items(self, trained: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from mmrec_fast.data import pages
 from mmrec_fast.data.cache import digest
 from mmrec_fast.files import replacing
 from mmrec_fast.models.settings import spelt
@@ -109,6 +110,8 @@ class Checkpoint:
             facts = json.dumps([_FORMAT, self.job, trials, progress.refit_epochs])
             with replacing(self.path) as partial:
                 save_file(tensors, partial, {"facts": facts, "checksum": _checksum(facts, tensors)})
+        if any(x.nbytes >= pages.MAPPED_FROM_BYTES for x in trainer.parameters.values()):
+            pages.release()
         self.due = started + 10 * (time.perf_counter() - started)
 
     def load(self) -> Progress:

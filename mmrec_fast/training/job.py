@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mmrec_fast.data import Dataset
+from mmrec_fast.data import Dataset, pages
 from mmrec_fast.data.dataset import no_pairs
 from mmrec_fast.data.interactions import VALID
 from mmrec_fast.data.splits import per_user
@@ -88,6 +88,9 @@ class Job:
         return self.rows[key]
 
     def _stage(self, which: str, trial: Trial) -> Stage:
+        for earlier in self.progress.trials:
+            if earlier.history and (earlier is not trial or which != "searched"):
+                earlier.weights = {name: pages.paged(x) for name, x in earlier.weights.items()}
         settings = replace(self.settings, table_decay=trial.table_decay)
         return Stage(self._rows(which), self.model_type, settings)
 
@@ -157,7 +160,7 @@ class Job:
         save = self._keeper(stage)
 
         def validate() -> dict[str, float]:
-            return {by.watched: stage.measure(by, [20])[by.watched]}
+            return {by.watched: stage.measure("watched")[0][by.watched]}
 
         def after_epoch() -> None:
             save()
@@ -177,17 +180,14 @@ class Job:
         stage, trial = self.search()
         metrics: dict[str, Any] = {"counts": self.data.counts, "best_epoch": trial.best_epoch}
         evaluated, left_out = {}, {}
-        for name in ("valid", "test"):
-            if name == "test" and self.borrows:
+        for names in (["valid"], ["test"]) if self.borrows else (["valid", "test"],):
+            if names == ["test"]:
                 del stage
                 self.rows = {} if release else self.rows
                 stage = self._refit("training", trial)
-            by = stage.rows.evaluator(name)
-            metrics[name], evaluated[name], left_out[name] = (
-                stage.measure(by),
-                by.count,
-                by.left_out,
-            )
+            for name, figures in zip(names, stage.measure(*names), strict=True):
+                by = stage.rows.evaluator(name)
+                metrics[name], evaluated[name], left_out[name] = figures, by.count, by.left_out
         log.info("The test figures are over %s", by.population())
         if self.data.split == "cold":
             metrics["cold"] = cold_metrics(self.data, stage.tables(), stage.rows.spread)
@@ -202,7 +202,7 @@ class Job:
         stage, trial, metrics = self.evaluate(release=True)
         evaluated = None
         if self.data.split != "given" and self.settings.refit:
-            evaluated = stage.tables()
+            evaluated = Tables(*map(pages.paged, stage.tables()))
             del stage
             self.rows = {}
             stage = self._refit("pooled", trial)
@@ -218,6 +218,10 @@ class Job:
         encoder = trainer.model.user_encoder() or HistoryMap.fitted(
             subset.graph(subset.train), *trained
         )
+        weights = dict(trainer.gathered(trainer.model.state_dict()))
+        # Some models' tables are their weights, and a recommender's tables are its own to change.
+        own = {x.data_ptr() for x in weights.values()}
+        trained = tuple(x.clone() if x.data_ptr() in own else x for x in trained)  # type: ignore[assignment]
         rows = dict(zip(("trained_users", "trained_items"), spread.rows, strict=True))
         rec = Recommender(
             **description,
@@ -229,7 +233,7 @@ class Job:
             splits=data.splits,
             user_encoder=copy.deepcopy(encoder).cpu().requires_grad_(False),
             anchors=spread.anchors,
-            weights=dict(trainer.gathered(trainer.model.state_dict())) | rows,
+            weights=weights | rows,
             evaluated=evaluated,
         )
         # Users whose rows are all held out were not evaluated, so those rows may be folded in.

@@ -54,31 +54,57 @@ class Evaluator:
     def population(self) -> str:
         return f"{self.count:,} users; {self.left_out:,} more have no training item"
 
-    def _hits(
-        self, user_table: Tensor, item_table: Tensor, k: int
+    def _hits(self, users: Tensor, ranked: Tensor) -> tuple[Tensor, Tensor]:
+        """For those of these users that it judges, which ranked items are held out, and how many are."""
+        judged = self.targets[users] > 0
+        users, ranked = users[judged], ranked[judged]
+        keys = users[:, None] * self.items + ranked
+        nearest = torch.searchsorted(self.keys, keys).clamp_max_(len(self.keys) - 1)
+        return (self.keys[nearest] == keys) & (ranked >= 0), self.targets[users]
+
+    def _rankings(
+        self, users: Tensor, user_table: Tensor, item_table: Tensor, k: int
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """For some users at a time, which of their top k are held out, and how many they have."""
-        for users in self.users.split(1 + _RANKS_AT_ONCE // k):
-            rows = None if self.train is None else users
-            _, ranked = topk(
-                user_table.index_select(0, users), item_table, k, self.train, rows=rows
+        for part in users.split(1 + _RANKS_AT_ONCE // k):
+            rows = None if self.train is None else part
+            yield (
+                part,
+                topk(user_table.index_select(0, part), item_table, k, self.train, rows=rows)[1],
             )
-            keys = users[:, None] * self.items + ranked
-            nearest = torch.searchsorted(self.keys, keys).clamp_max_(len(self.keys) - 1)
-            yield (self.keys[nearest] == keys) & (ranked >= 0), self.targets[users]
 
     def per_user(self, user_table: Tensor, item_table: Tensor) -> Tensor:
         """The `paired` metric of each of `users`."""
-        return torch.cat([hits.sum(1) / n for hits, n in self._hits(user_table, item_table, 20)])
+        parts = (
+            self._hits(*part) for part in self._rankings(self.users, user_table, item_table, 20)
+        )
+        return torch.cat([hits.sum(1) / targets for hits, targets in parts])
 
     def __call__(
         self, user_table: Tensor, item_table: Tensor, cutoffs: Sequence[int] = CUTOFFS
     ) -> dict[str, float]:
         """Each metric's mean over users; nothing if the split has none."""
-        if not self.count:
-            return {}
-        parts = [metric_sums(*p, cutoffs) for p in self._hits(user_table, item_table, max(cutoffs))]
-        sums = torch.stack([torch.stack([*part.values()]) for part in parts]).sum(0)
+        return self.with_others([], user_table, item_table, cutoffs)[0]
+
+    def with_others(
+        self,
+        others: Sequence["Evaluator"],
+        user_table: Tensor,
+        item_table: Tensor,
+        cutoffs: Sequence[int] = CUTOFFS,
+    ) -> list[dict[str, float]]:
+        """Its own means, and those of other splits of the same training rows, from one ranking."""
+        everyone = [self, *others]
+        users = torch.cat([by.users for by in everyone]).unique() if others else self.users
+        sums: list[dict[str, Tensor]] = [{} for _ in everyone]
+        for part in self._rankings(users, user_table, item_table, max(cutoffs)):
+            for by, totals in zip(everyone, sums, strict=True):
+                for name, total in metric_sums(*by._hits(*part), cutoffs).items():
+                    totals[name] = totals.get(name, 0) + total
+        return [by._means(totals) for by, totals in zip(everyone, sums, strict=True)]
+
+    def _means(self, sums: dict[str, Tensor]) -> dict[str, float]:
+        totals = self.team.add_up(torch.stack([*sums.values()])).tolist()
         # Rounded, since the last place of a threaded sum depends on the thread count.
-        means = (round(total / self.count, 12) for total in self.team.add_up(sums).tolist())
-        return dict(zip(parts[0], means, strict=True))
+        return {
+            n: round(t / self.count, 12) for n, t in zip(sums, totals, strict=True) if self.count
+        }

@@ -1,7 +1,5 @@
 """A dataset's training rows as one process sees them, and a model that learns from them."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -49,6 +47,8 @@ class Rows:
         if watched:
             order = torch.randperm(len(able), generator=torch.Generator().manual_seed(0))
             wanted[able[order[WATCHED_USERS:]]] = False
+        else:
+            wanted[:] = True
         users = users[self.own.shard.rows] if self.own.shard else users
         numbers = torch.full((data.shape[0],), -1).index_copy_(0, users, torch.arange(len(users)))
         wanted &= numbers >= 0
@@ -60,7 +60,10 @@ class Rows:
             own = torch.stack([numbers[pairs[0]], columns[pairs[1]]]).to(self.device)
             return Graph.from_pairs(own, (len(users), int(ranked.sum())), norm=None)
 
-        made = Evaluator(graph(data.train), graph(held_out), team=self.own.team)
+        had = (
+            graph(data.train) if watched else self.own.remembered("had", lambda: graph(data.train))
+        )
+        made = Evaluator(had, graph(held_out), team=self.own.team)
         made.left_out = left_out
         return made
 
@@ -80,11 +83,15 @@ class Stage:
         """Over the whole dataset."""
         return self.rows.spread(*self.trained_tables())
 
-    def measure(self, by: Evaluator | RatingEvaluator, *cutoffs: Sequence[int]) -> dict[str, float]:
-        if isinstance(by, RatingEvaluator):
-            return by(*self.tables()[:2], *cutoffs)
+    def measure(self, *names: str) -> list[dict[str, float]]:
+        """The metrics of these of `Rows.evaluator`'s splits. "watched" goes alone."""
+        first, *others = everyone = [self.rows.evaluator(name) for name in names]
+        cutoffs = [[20]] * ("watched" in names)
+        if isinstance(first, RatingEvaluator):
+            users, items, *_ = self.tables()
+            return [by(users, items, *cutoffs) for by in everyone]
         users, items = self.trainer.tables()
         items = self.rows.spread.items(items)[0]
-        if by.items < len(items):
+        if first.items < len(items):
             items = items[self.rows.watched_items.to(items.device)]
-        return by(users, items, *cutoffs)
+        return first.with_others(others, users, items, *cutoffs)  # type: ignore[arg-type]

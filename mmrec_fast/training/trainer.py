@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmrec_fast.data import Dataset
-from mmrec_fast.memory import keep_freed_pages
+from mmrec_fast.data import Dataset, pages
+from mmrec_fast.memory import recycling_all
 from mmrec_fast.models import Model, Settings
 from mmrec_fast.ops import check_faults
 from mmrec_fast.team import Shard
@@ -40,7 +40,7 @@ class Trainer:
     def __init__(
         self, model_type: type[Model], data: Dataset, settings: Settings, device: torch.device
     ) -> None:
-        keep_freed_pages()
+        pages.release()
         whole, self.shard, self.team = data.whole, data.shard, data.team
         settings = settings.for_data(whole)
         if settings.table_decay is None:
@@ -60,6 +60,8 @@ class Trainer:
             self.own = (users >= 0).to(device)
             examples = torch.cat([users[None], examples[1:]])[:, users >= 0]
         self.examples = examples.to(device)
+
+        pages.release()
 
         # A mean over a large batch has small gradients, which the usual epsilon would drown.
         eps = 1e-8 * min(1, 4096 / (settings.batch_size or 1))
@@ -127,7 +129,7 @@ class Trainer:
         words = np.random.SeedSequence([self.settings.seed, epoch]).generate_state(3, np.uint64)
         torch_seed, kernel_seed, epoch_seed = (int(word) >> 3 for word in words)
         self.model.train()
-        with seeded(torch_seed, self.device), torch.enable_grad():
+        with seeded(torch_seed, self.device), torch.enable_grad(), recycling_all():
             if self.model.start_epoch(self.seed.fill_(epoch_seed)) and self.replayer:
                 self.replayer = Replayer()
             self.seed.fill_(kernel_seed)

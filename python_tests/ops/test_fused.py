@@ -62,7 +62,9 @@ def test_add_normalized(device, width):
 
 @pytest.mark.parametrize(("count", "width", "rows"), [(2, 64, 40), (3, 21, 300), (2, 5, 0)])
 @pytest.mark.parametrize("values", ["the guides", "others", "gated"])
-def test_modal_attention(device, count, width, rows, values):
+def test_modal_attention(device, count, width, rows, values, monkeypatch):
+    monkeypatch.setattr("mmrec_fast.ops.modal_attention._ROWS_AT_ONCE", 270)
+
     def split(tables):
         return tables[:count], tables[-count:]
 

@@ -144,3 +144,15 @@ def test_random_shapes(device, count, items, width, k, seed):
     torch.manual_seed(seed)
     edges = random_edges(count, items, seed * 3)
     check_topk(torch.randn(count, width), torch.randn(items, width), k, device, edges)
+
+
+@pytest.mark.parametrize("queries", [1, 3, 21])
+@pytest.mark.parametrize("scale", [1, 1e-22, 1e-42, 1e19])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_scan_rules_out_no_near_tie(device, queries, scale, dtype):
+    """Large terms cancel, so the order of the float32 products says little of the exact one."""
+    x = torch.randn(queries, 1, dtype=dtype) * torch.tensor([1.0, -1.0]).repeat(18)
+    items = 1000 + torch.randint(50, (2100, 36)).to(dtype) * 2**-12
+    x, items = x.bfloat16().to(dtype), (items * scale).float().to(dtype)
+    expected = twins.topk(x.double(), items.double(), 5, dtype=dtype)
+    assert_same_ranking(mf.topk(x.to(device), items.to(device), 5), expected)
