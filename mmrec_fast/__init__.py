@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from mmrec_fast.training import evaluate as evaluate
     from mmrec_fast.training import fit as fit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Graph": "graph",

@@ -2,13 +2,13 @@
 
 import functools
 import logging
-import os
 
 import torch
 from torch import Tensor
 
 from mmrec_fast import native, ops
 from mmrec_fast.graph import Graph
+from mmrec_fast.launch import on_this_machine
 from mmrec_fast.ops.modal_attention import modal_attention
 from mmrec_fast.ops.normalize import add_normalized
 
@@ -92,7 +92,7 @@ def choose_device(wanted: str | torch.device = "auto", quiet: bool = False) -> t
 
 def own_device(wanted: str | torch.device) -> torch.device:
     """For one of several processes: the GPU of its rank on this machine, or the CPU."""
-    local, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", "1")), torch.cuda.device_count()
+    (index, local), gpus = on_this_machine(), torch.cuda.device_count()
     if not gpus or str(wanted) not in ("auto", "cuda"):
         return choose_device(wanted)
     if gpus < local:
@@ -100,6 +100,6 @@ def own_device(wanted: str | torch.device) -> torch.device:
             f"{local} processes need a GPU each, but this machine has {gpus}. "
             "Lower --nproc-per-node, or pass --device cpu."
         )
-    torch.cuda.set_device(index := int(os.environ.get("LOCAL_RANK", "0")))
+    torch.cuda.set_device(index)
     device = choose_device(wanted)
     return torch.device("cuda", index) if device.type == "cuda" else device

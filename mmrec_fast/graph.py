@@ -1,125 +1,26 @@
-"""A sparse matrix in the form that the kernels read: CSR, its transpose and its normalisation."""
+"""`Graph`: a sparse matrix for the kernels, and the ways to build and read one."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import fields, replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
-from mmrec_fast.gather import take
-from mmrec_fast.team import ALONE, Shard, Team
+from mmrec_fast import checks
+from mmrec_fast.storage import Norm, Storage, indptr_of, row_of_each_edge, with_values
+from mmrec_fast.team import Shard, Team
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
-
-Norm = Literal["sym", "row"] | None
-
-
-def _segment_sums(values: Tensor, bounds: Tensor) -> Tensor:
-    return torch.segment_reduce(values, "sum", offsets=bounds, unsafe=True)
-
-
-def _row_of_each_edge(indptr: Tensor, edges: int) -> Tensor:
-    return torch.repeat_interleave(indptr.diff(), output_size=edges)
-
-
-def _indptr(rows: Tensor, count: int) -> Tensor:
-    bounds = torch.arange(count + 1, dtype=rows.dtype, device=rows.device)
-    return torch.searchsorted(rows, bounds, out_int32=True)
-
-
-def _scaled_edges(
-    indptr: Tensor, indices: Tensor, rows: Tensor, columns: Tensor, dtype: torch.dtype
-) -> Tensor:
-    weights = torch.empty_like(indices, dtype=checks.sum_dtype(dtype))
-    native.run("scale_edges", indices.device, indptr, indices, rows, columns, weights)
-    return weights.to(dtype)
-
-
-def _counts_before(kept: Tensor) -> Tensor:
-    return torch.nn.functional.pad(kept.cumsum(0, dtype=torch.int32), (1, 0))
-
-
-@dataclass(frozen=True, eq=False)
-class _Storage:
-    """What a graph and its transpose share. A name that starts with t_ is of the transpose."""
-
-    norm: Norm
-    indptr: Tensor
-    indices: Tensor
-    t_indptr: Tensor
-    t_indices: Tensor
-    t_order: Tensor  # the number in `indices` of each edge in `t_indices`
-    values: Tensor | None = None  # one an edge; if learned, the caller's own tensor
-    # For learned values: the order that sorts them by edge, and where each edge's repeats start.
-    value_order: Tensor | None = None
-    value_bounds: Tensor | None = None
-    # For fixed values: the normalised weights in float32.
-    weights: Tensor | None = None
-    t_weights: Tensor | None = None
-    shard: Shard | None = None  # if the rows are one process's share of a larger graph
-
-    @property
-    def team(self) -> Team:
-        return self.shard.team if self.shard else ALONE
-
-    def merged_values(self) -> Tensor:
-        assert self.values is not None
-        if self.value_order is None or self.value_bounds is None:
-            return self.values.double()
-        return _segment_sums(take(self.values.double(), self.value_order), self.value_bounds)
-
-    def sums(self, values: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Of each row, and of each column. Without values, of ones."""
-        if values is None:
-            rows, columns = self.indptr.diff().double(), self.t_indptr.diff().double()
-        else:
-            rows = _segment_sums(values, self.indptr)
-            columns = _segment_sums(take(values, self.t_order), self.t_indptr)
-        return rows, self.team.total(columns)
-
-    def scales(self, values: Tensor | None) -> list[Tensor]:
-        """What the norm multiplies each row, and each column, by."""
-        powers = {"sym": (-0.5, -0.5), "row": (-1, 0), None: (0, 0)}[self.norm]
-        return [
-            torch.where(sums == 0, 1, sums) ** power * (sums != 0)
-            if power
-            else torch.ones_like(sums)
-            for sums, power in zip(self.sums(values), powers, strict=True)
-        ]
-
-    def normalised(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        if dtype == torch.float32 and self.weights is not None and self.t_weights is not None:
-            return self.weights, self.t_weights
-        if self.values is None:
-            rows, columns = self.scales(None)
-            return (
-                _scaled_edges(self.indptr, self.indices, rows, columns, dtype),
-                _scaled_edges(self.t_indptr, self.t_indices, columns, rows, dtype),
-            )
-        weights = self.merged_values()
-        if self.norm is not None:
-            rows, columns = self.scales(weights)
-            weights = weights * take(rows, _row_of_each_edge(self.indptr, len(weights)))
-            weights = weights * take(columns, self.indices)
-        weights = weights.to(dtype)
-        return weights, take(weights, self.t_order)
-
-    def with_weights(self) -> _Storage:
-        if self.value_order is not None:
-            return self
-        weights, t_weights = self.normalised(torch.float32)
-        return replace(self, weights=weights, t_weights=t_weights)
 
 
 class Graph:
     """An immutable n × m sparse matrix. Build one with `from_edges`, `from_scipy` or `from_torch`."""
 
-    def __init__(self, storage: _Storage, transposed: bool = False) -> None:
+    def __init__(self, storage: Storage, transposed: bool = False) -> None:
         self._storage = storage
         self.transposed = transposed
         rows, columns = len(storage.indptr) - 1, len(storage.t_indptr) - 1
@@ -164,17 +65,17 @@ class Graph:
         sources = (keys // max(m, 1)).int()
         indices = (keys % max(m, 1)).int()
         t_rows, t_order = torch.sort(indices, stable=True)
-        storage = _Storage(
+        storage = Storage(
             norm,
-            _indptr(sources, n),
+            indptr_of(sources, n),
             indices,
-            _indptr(t_rows, m),
+            indptr_of(t_rows, m),
             sources[t_order],
             t_order.int(),
             shard=shard,
         )
         if values is not None:
-            storage = _with_values(storage, values, order, repeats)
+            storage = with_values(storage, values, order, repeats)
         del keys, order, repeats, sources, t_rows, t_order
         return cls(storage.with_weights())
 
@@ -248,7 +149,7 @@ class Graph:
 
     def edges(self) -> tuple[Tensor, Tensor]:
         """Each edge's row and column, sorted by row and then by column."""
-        return _row_of_each_edge(self.indptr, self.nnz).long(), self.indices.long()
+        return row_of_each_edge(self.indptr, self.nnz).long(), self.indices.long()
 
     def edges_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The edges of these rows: each one's position in `rows`, and its column."""
@@ -283,20 +184,7 @@ class Graph:
             return self.T.subgraph(
                 torch.empty_like(kept).index_copy_(0, old.t_order.long(), kept)
             ).T
-        t_kept = take(kept, old.t_order)
-        numbers, t_numbers = _counts_before(kept), _counts_before(t_kept)
-        edges, t_edges = kept.nonzero()[:, 0], t_kept.nonzero()[:, 0]
-        storage = _Storage(
-            old.norm,
-            numbers[old.indptr],
-            old.indices[edges],
-            t_numbers[old.t_indptr],
-            old.t_indices[t_edges],
-            numbers[old.t_order[t_edges]],
-            old.values[edges] if old.values is not None and len(edges) else None,
-            shard=old.shard,
-        )
-        return Graph(storage.with_weights())
+        return Graph(old.of_edges(kept).with_weights())
 
     def to(self, device: torch.device | str | int) -> Graph:
         if isinstance(device, torch.dtype):
@@ -325,26 +213,6 @@ class Graph:
     def __repr__(self) -> str:
         norm = self._storage.norm
         return f"Graph(shape={self.shape}, nnz={self.nnz}, norm={norm!r}, device='{self.device}')"
-
-
-def _with_values(storage: _Storage, given: Any, order: Tensor, repeats: Tensor) -> _Storage:
-    values = checks.as_tensor("values", given, order.device)
-    if values.shape != order.shape or values.is_complex():
-        raise ValueError(
-            f"values must be {len(order):,} real numbers, got {checks.summary(values)}"
-        )
-    checks.on_device("values", values, order.device)
-    if not len(values):
-        return storage
-    if not (finite := values.isfinite()).all():
-        at = int(finite.logical_not().nonzero()[0])
-        raise ValueError(f"values must be finite, got {values[at].item()} at position {at:,}")
-    bounds = torch.cat([repeats.new_zeros(1), repeats.cumsum(0)])
-    learned = replace(storage, values=values, value_order=order, value_bounds=bounds)
-    merged = learned.merged_values().detach()
-    if storage.norm == "sym" and (least := min(float(s.min()) for s in storage.sums(merged))) < 0:
-        raise ValueError(f'norm="sym" needs row and column sums of at least 0, got {least:g}')
-    return learned if values.requires_grad else replace(storage, values=merged)
 
 
 def require_graph(name: str, value: Any) -> None:

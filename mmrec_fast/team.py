@@ -7,7 +7,6 @@ the processes' losses, so the gradient of a copied tensor is the sum of the proc
 import atexit
 import contextlib
 import functools
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
@@ -112,11 +111,6 @@ class Shard:
         """The table, on the CPU, of which x is this process's rows."""
         table = torch.zeros(self.total, *x.shape[1:], dtype=x.dtype)
         return self.team.add_up(table.index_copy_(0, self.rows, x.cpu()))
-
-
-def launched() -> bool:
-    """Whether this is one of several processes that torchrun, or the like, has started."""
-    return dist.is_available() and int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 @functools.cache

@@ -9,8 +9,14 @@ from typer import Option
 from mmrec_fast.cli import options as o
 from mmrec_fast.cli.data_flags import Loader, with_data_flags
 from mmrec_fast.cli.printing import print_table, printable
+from mmrec_fast.launch import launched
 
 Folder = Annotated[Path, Option(help="The folder for the results.", show_default=False)]
+
+
+def _require_alone() -> None:
+    if launched():
+        raise ValueError("only train runs under torchrun. Start this command by itself.")
 
 
 @with_data_flags
@@ -33,6 +39,7 @@ def tune(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Search for a model's best settings, on validation rows alone."""
+    _require_alone()
     from mmrec_fast import studies
 
     fixed, space = o.settings(changes, epochs=epochs, seed=seed), o.settings(over, flag="--over")
@@ -72,6 +79,7 @@ def compare(
     numbers = [part.strip() for part in seeds.split(",") if part.strip()]
     if not numbers or not all(map(str.isdecimal, numbers)):
         raise ValueError(f"--seeds takes a count, or seeds such as 0,1,2, got {seeds!r}")
+    _require_alone()
     from mmrec_fast import studies
 
     labels = [name for text in model or () for name in ([text] if ":" in text else text.split(","))]

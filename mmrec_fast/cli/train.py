@@ -7,8 +7,9 @@ from typer import Option
 
 from mmrec_fast.cli import options as o
 from mmrec_fast.cli.data_flags import Loader, with_data_flags
-from mmrec_fast.cli.launch import as_team_member, speaks
+from mmrec_fast.cli.member import as_team_member
 from mmrec_fast.cli.printing import print_metrics, print_table
+from mmrec_fast.launch import is_first
 
 
 @with_data_flags
@@ -36,7 +37,7 @@ def train(
     where = {"out": out, "overwrite": overwrite, "resume": resume, "device": device}
     with as_team_member():
         metrics = fit(model, lambda: load(model), **where, **settings).metrics  # type: ignore[arg-type]
-    if not speaks():
+    if not is_first():
         return
     print_metrics({name: metrics[name] for name in ("valid", "test")})
     if cold := metrics.get("cold"):

@@ -13,8 +13,9 @@ from mmrec_fast.data.interactions import SPLIT_NAMES, Interactions
 from mmrec_fast.data.neighbors import Search, nearest_rows
 from mmrec_fast.data.pages import paged_rows
 from mmrec_fast.data.splits import PROTOCOLS
-from mmrec_fast.graph import Graph, Norm
+from mmrec_fast.graph import Graph
 from mmrec_fast.options import DataOptions
+from mmrec_fast.storage import Norm
 from mmrec_fast.team import ALONE, Shard, Team
 
 log = logging.getLogger(__name__)

@@ -166,7 +166,7 @@ def _rating_split(rows: Interactions, options: DataOptions) -> tuple[str, np.nda
 def for_ratings(rows: Interactions, options: DataOptions) -> dict[str, Any]:
     """A `Dataset`'s splits. A rating below the mean of the user's training ratings is a dislike."""
     refusal = (
-        "this model learns from likes and dislikes, but {}. For such a log, use --model upgcn."
+        "this model learns from likes and dislikes, but {}. For such a log, use --model smoothgcn."
     )
     if rows.ratings is None:
         raise ValueError(refusal.format("the log has no ratings (see --rating-column)"))

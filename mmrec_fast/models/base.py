@@ -24,7 +24,7 @@ class Model(nn.Module):
     sharded: ClassVar[tuple[str, ...]] = ()  # the parameters that have a row a user
     # How many tables of `width` columns training holds at its peak, for users and for items, and
     # how many more for each modality.
-    tables_held: ClassVar[tuple[float, float]] = (8, 8)
+    tables_held: ClassVar[tuple[float, float]] = (7, 7)
     tables_held_a_modality: ClassVar[tuple[float, float]] = (0, 0)
     replayable = True  # every step launches the same kernels, so it can be a CUDA graph
 

@@ -13,7 +13,7 @@ class BPRSettings(RankerSettings):
 
 class BPR(Ranker):
     settings_type = BPRSettings
-    tables_held = (6, 6)
+    tables_held = (5, 5)
 
     def forward(self) -> Output:
         return Output(self.users.weight, self.items.weight)

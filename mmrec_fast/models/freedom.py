@@ -29,7 +29,7 @@ class FREEDOMSettings(RankerSettings, NeighborSettings):
 
 class FREEDOM(Ranker):
     settings_type = FREEDOMSettings
-    tables_held = (8, 10)
+    tables_held = (7, 8)
     tables_held_a_modality = (0, 2)
 
     def __init__(self, data: Dataset, settings: FREEDOMSettings, device: torch.device) -> None:

@@ -82,7 +82,7 @@ def smoother(data: Dataset, s: SmoothGCNSettings, device: torch.device) -> Graph
 class SmoothGCN(Ranker):
     settings_type = SmoothGCNSettings
     spread = 0.01
-    tables_held = (9, 10)
+    tables_held = (6.5, 7)
 
     def __init__(self, data: Dataset, settings: SmoothGCNSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)

@@ -58,8 +58,8 @@ class TwoStepFusion(nn.Module):
 
 class UPGCN(Ranker):
     settings_type = UPGCNSettings
-    tables_held = (8, 14)
-    tables_held_a_modality = (3, 8)
+    tables_held = (8, 10)
+    tables_held_a_modality = (3, 6)
 
     def __init__(self, data: Dataset, settings: UPGCNSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)

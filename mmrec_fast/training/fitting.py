@@ -11,9 +11,10 @@ import torch
 from mmrec_fast.data import Dataset
 from mmrec_fast.data.cache import digest
 from mmrec_fast.device import choose_device, own_device
+from mmrec_fast.launch import launched
 from mmrec_fast.models import model_named
 from mmrec_fast.recommender import Recommender, load, runs
-from mmrec_fast.team import ALONE, TeamError, assemble, launched
+from mmrec_fast.team import ALONE, TeamError, assemble
 from mmrec_fast.training.checkpoint import (
     Checkpoint,
     checkpoint_path,

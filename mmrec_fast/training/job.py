@@ -136,7 +136,7 @@ class Job:
                 if other is not best:
                     other.weights.clear()
             # A first trial that the epoch limit cut short says little of its decay.
-            converged = validate.count and len(trials[0].history) < settings.epochs
+            converged = validate.count and 0 < len(trials[0].history) < settings.epochs
             tried = [(t.table_decay, score) for t, score in zip(trials, scores, strict=True)]
             if (
                 settings.table_decay is not None

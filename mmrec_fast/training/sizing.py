@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import os
 import re
 import resource
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch
 
 from mmrec_fast.data import Dataset
 from mmrec_fast.data.neighbors import is_approximate
+from mmrec_fast.launch import on_this_machine
 from mmrec_fast.models import Model, Settings
 from mmrec_fast.models.content import ContentSettings, NeighborSettings
 from mmrec_fast.team import Team
@@ -19,7 +19,7 @@ from mmrec_fast.team import Team
 log = logging.getLogger(__name__)
 
 _BYTES_A_LIKE = 100  # the graphs, examples and shuffle, and the sort that builds a graph
-_BYTES_A_NEIGHBOR = 150
+_BYTES_A_NEIGHBOR = 60
 
 
 def _numbers(path: str, *names: str) -> list[int]:
@@ -56,7 +56,7 @@ def needed_bytes(
     users, items = data.shape[0] / team.size, data.shape[1]
     modalities = settings.chosen_modalities(data) if isinstance(settings, ContentSettings) else []
     user_tables, item_tables = (
-        held + more * len(modalities) + bool(settings.averaging) + (settings.table_decay is None)
+        held + more * len(modalities) + bool(settings.averaging)
         for held, more in zip(
             model_type.tables_held, model_type.tables_held_a_modality, strict=True
         )
@@ -78,7 +78,7 @@ def require_room(
             if modality.neighbors is None:
                 is_approximate(settings.knn, modality.features.shape, team)
     needed = needed_bytes(model_type, data, settings, device, team)
-    sharing = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) if team.size > 1 else 1
+    sharing = on_this_machine()[1] if team.size > 1 else 1
     free = min(team.everyones(free_bytes(device) / (sharing if device.type == "cpu" else 1)))
     where = "on the GPU" if device.type == "cuda" else "of memory"
     if needed > free:

@@ -23,6 +23,7 @@ VARIANTS = [
     "smoothgcn modalities=text",
     "smoothgcn modalities=none",
     "smoothgcn modalities=all",
+    "smoothgcn together=0 layers=1",
     "upgcn",
     "upgcn modal_loss_weight=0.1",
     "upgcn preset=paper user_enhancement=literal",
@@ -83,7 +84,7 @@ def test_each_model_beats_popularity_and_serves_from_its_folder(shop, tmp_path, 
 
 
 def test_popularity_offers_the_most_liked(shop, tmp_path):
-    mf.fit("popularity", shop, out=tmp_path / "run")
+    mf.fit("popularity", shop, table_decay="auto", out=tmp_path / "run")
     top = mf.load(tmp_path / "run").recommend("shopper-0", 5, include_seen=True)
     assert top.scores[0] == shop.train[1].bincount().topk(5).values.tolist()
 

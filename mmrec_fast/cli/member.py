@@ -1,22 +1,18 @@
 """How a command behaves as one of the processes that torchrun starts."""
 
 import contextlib
-import os
 import signal
 from collections.abc import Iterator
 from typing import Any
 
-
-def speaks() -> bool:
-    """Only the first process prints results and progress."""
-    return os.environ.get("WORLD_SIZE", "1") == "1" or os.environ.get("RANK", "0") == "0"
+from mmrec_fast.launch import launched
 
 
 @contextlib.contextmanager
 def as_team_member() -> Iterator[None]:
     """torchrun ends the other processes when one dies. They then say so, as they do when they find
     it gone themselves."""
-    from mmrec_fast.team import TeamError, launched
+    from mmrec_fast.team import TeamError
 
     if not launched():
         yield
