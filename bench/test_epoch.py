@@ -8,8 +8,7 @@ CONTENDERS = [OURS, PLAIN, "PyG"]
 WIDE = [Job(name, Size(1), 4096) for name in ("upgcn preset=paper", "freedom")]
 CASES = {
     "tiny": every_model(Size(0.02)),
-    "cpu": every_model(Size(1))[:-1] + WIDE,
-    "cpu full": every_model(Size(1))[-1:],
+    "cpu": [*every_model(Size(1))[:-1], *WIDE, Job("crmman", Size(0.25))],
     "sweep": [
         *every_model(Size(0.05)),
         Job("upgcn preset=paper width=48 layers=3", Size(0.4, 1.6), 100),

@@ -74,10 +74,10 @@ class PlainBPR:
     def content_graphs(self, rank_power=0):
         graphs, count = [], self.shape[1]
         for nearest in self.neighbors.values():
-            k = nearest.shape[1]
-            edges = torch.stack([torch.arange(count).repeat_interleave(k), nearest.flatten()])
-            weights = torch.arange(1, k + 1, dtype=self.dtype) ** -rank_power
-            values = (weights / weights.sum()).repeat(count)
+            rows, ranks = (nearest >= 0).nonzero().T
+            edges = torch.stack([rows, nearest[rows, ranks]])
+            weights = (ranks + 1).to(self.dtype) ** -rank_power
+            values = weights / rows.bincount(weights)[rows]
             graphs.append(coo(edges, values, (count, count)).to(self.pairs.device))
         return graphs
 

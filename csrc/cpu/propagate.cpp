@@ -1,4 +1,6 @@
 // Sparse products. A row's sum stays in registers, and is scaled, added to and stored once.
+#include <type_traits>
+
 #include "cpu/kernels.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
@@ -51,9 +53,31 @@ struct Panel {
   }
 };
 
+// A whole row of a few columns. Masks and prefetches would cost it more than its sums.
+template <class T, int kWidth>
+struct NarrowPanel {
+  std::conditional_t<kWidth == 1, T, Vec<T, kWidth>> sums = {};
+
+  MMREC_INLINE void add(T weight, const T* row) {
+    decltype(sums) values;
+    std::memcpy(&values, row, sizeof values);
+    sums += weight * values;
+  }
+  MMREC_INLINE void gather(const Csr graph, const T* weights, const T* x, int64_t,
+                           EdgeRange edges) {
+    for (int64_t e = edges.begin; e < edges.end; ++e)
+      add(weights[e], x + int64_t{graph.indices[e]} * kWidth);
+  }
+  MMREC_INLINE void scale(T factor) { sums *= factor; }
+  MMREC_INLINE void write(T* row) const { std::memcpy(row, &sums, sizeof sums); }
+};
+
 // Calls body(empty panel, first column) for the panels that cover `columns` from `column` on.
 template <class T, int kVectors = kPanelVectors, class Body>
 void for_each_panel(int64_t column, int64_t columns, Body body) {
+  if constexpr ((kVectors & (kVectors - 1)) == 0 && kVectors * sizeof(T) <= 32) {
+    if (column == 0 && columns == kVectors) return body(NarrowPanel<T, kVectors>{}, 0);
+  }
   constexpr int64_t kFull = kVectors * kLanes<T>;
   for (; columns - column >= kFull; column += kFull) body(Panel<T, kVectors, false>{0}, column);
   const int64_t tail = columns - column - (kFull - kLanes<T>);
@@ -69,7 +93,7 @@ void sum_piece(const Spmm& job, int64_t piece, T* partials) {
   const EdgeRange edges = Hubs<kHubSpan>::piece(job.graph, piece);
   if (edges.begin == edges.end) return;
   const int64_t width = job.x.cols;
-  for_each_panel<T>(0, width, [&](auto panel, int64_t column) {
+  for_each_panel<T>(0, width, [&](auto&& panel, int64_t column) {
     panel.gather(job.graph, job.weights.as<T>(), job.x.as<T>() + column, width, edges);
     panel.write(partials + piece * width + column);
   });
@@ -77,7 +101,7 @@ void sum_piece(const Spmm& job, int64_t piece, T* partials) {
 
 template <class T>
 void sum_rows(const Spmm& job, int64_t first, int64_t last, const T* partials) {
-  for_each_panel<T>(0, job.x.cols, [&](const auto empty, int64_t column) {
+  for_each_panel<T>(0, job.x.cols, [&](const auto& empty, int64_t column) {
     // Locals, because a vector store could alias anything that is reached through `job`.
     const Csr graph = job.graph;
     const int64_t width = job.x.cols;

@@ -34,7 +34,7 @@ def test_a_case_worked_on_paper(device):
     assert out[:, 0].tolist() == pytest.approx([2 / 2**0.5 + 4 / 2, 4 / 2**0.5, 0])
 
 
-@pytest.mark.parametrize("width", [1, 3, 8, 17, 64, 100, 128, 131, 300])
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 8, 17, 64, 100, 128, 131, 300])
 def test_any_width(device, width):
     check_spmm(*random_graph(40, 23, 150, device), torch.randn(23, width), device)
 
