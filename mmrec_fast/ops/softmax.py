@@ -26,8 +26,8 @@ _FEWEST_BLOCK_USERS = 48
 
 def _shapes(user_table: Tensor, item_table: Tensor, users: Tensor, wanted: bool) -> list[tuple]:
     """Of the loss, and of its gradients by the batch's rows and by the item table."""
-    width = user_table.shape[1]
-    return [(), (users.shape[0] if wanted else 0, width), (item_table.shape[0] * wanted, width)]
+    counts = (users.shape[0], item_table.shape[0]) if wanted else (0, 0)
+    return [(), *((count, user_table.shape[1]) for count in counts)]
 
 
 def _forward(
