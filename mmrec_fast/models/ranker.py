@@ -68,6 +68,19 @@ class RankerSettings(Settings):
         return _rounded(min(4, 11.5 / per_user**0.8) * noise * math.sqrt(self.width / 128))
 
 
+@dataclass(frozen=True)
+class SoftmaxSettings(RankerSettings):
+    """Our own recipe: the softmax loss, a searched decay and averaged weights."""
+
+    BPR_RATE: ClassVar[float] = 0.007
+
+    loss: Literal["bpr", "softmax"] = "softmax"
+    patience: int = bounded(5, 1)
+    averaging: float = bounded(0.95, 0, 0.9999)
+    momentum: float = bounded(0.5, 0, 0.9999)
+    table_decay: float | None = bounded(None, 0)
+
+
 def _rounded(number: float) -> float:
     return float(f"{number:.3g}")
 

@@ -10,14 +10,14 @@ from mmrec_fast.data import Dataset
 from mmrec_fast.data.entities import bought_together
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, weighted_sum
-from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.ranker import Output, Ranker, SoftmaxSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import SpMM
 from mmrec_fast.ops import propagate_bipartite
 
 
 @dataclass(frozen=True)
-class SmoothGCNSettings(RankerSettings, NeighborSettings):
+class SmoothGCNSettings(SoftmaxSettings, NeighborSettings):
     PAPER: ClassVar[dict[str, Any]] = {}  # it has no paper but its defaults
     SPACE: ClassVar[dict[str, str]] = {
         "table_decay": "0.1:6",
@@ -25,13 +25,7 @@ class SmoothGCNSettings(RankerSettings, NeighborSettings):
         "together_weight": "0.0:1.5",
         "layers": "1:4",
     }
-    BPR_RATE: ClassVar[float] = 0.007
 
-    loss: Literal["bpr", "softmax"] = "softmax"
-    patience: int = bounded(5, 1)
-    averaging: float = bounded(0.95, 0, 0.9999)
-    momentum: float = bounded(0.5, 0, 0.9999)
-    table_decay: float | None = bounded(None, 0)
     width: int = bounded(128, 1)
     layers: int = bounded(3, 0)
     smoothing: float = bounded(2.0, 0)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from mmrec_fast.data import Dataset
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, Projection, weighted_sum
-from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.ranker import Output, Ranker, RankerSettings, SoftmaxSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import ModalAttention, SpMM
 from mmrec_fast.ops import propagate_bipartite, spmm
@@ -18,16 +18,10 @@ from mmrec_fast.ops.normalize import add_normalized
 
 
 @dataclass(frozen=True)
-class UPGCNSettings(RankerSettings, NeighborSettings):
+class UPGCNSettings(SoftmaxSettings, NeighborSettings):
     PAPER: ClassVar[dict[str, Any]] = RankerSettings.PAPER | {"modal_loss_weight": 0.01}
     SPACE: ClassVar[dict[str, str]] = RankerSettings.SPACE | {"fusion_weight": "0.35:0.55"}
-    BPR_RATE: ClassVar[float] = 0.007
 
-    loss: Literal["bpr", "softmax"] = "softmax"
-    patience: int = bounded(5, 1)
-    averaging: float = bounded(0.95, 0, 0.9999)
-    momentum: float = bounded(0.5, 0, 0.9999)
-    table_decay: float | None = bounded(None, 0)
     layers: int = bounded(2, 0)
     user_enhancement: Literal["modal", "literal", "none"] = "modal"
     fusion: bool = True
