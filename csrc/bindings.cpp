@@ -13,6 +13,14 @@ extern const Kernels kKernels;
 }
 #endif
 
+namespace mmrec {
+
+static Csr csr(const View& indptr, const View& indices) {
+  return {indptr.as<int32_t>(), indices.as<int32_t>(), indptr.rows - 1, indices.rows};
+}
+
+}  // namespace mmrec
+
 namespace pybind11::detail {
 
 template <>
@@ -24,6 +32,21 @@ struct type_caster<mmrec::View> {
     const auto [address, rows, cols, dtype] =
         source.cast<std::tuple<uintptr_t, int64_t, int64_t, int>>();
     value = {reinterpret_cast<void*>(address), rows, cols, static_cast<mmrec::DType>(dtype)};
+    return true;
+  }
+};
+
+// [indptr, indices], and for the CUDA kernels then the plan's pieces and short rows.
+template <>
+struct type_caster<mmrec::Csr> {
+  PYBIND11_TYPE_CASTER(mmrec::Csr, const_name("Csr"));
+
+  bool load(handle source, bool) {
+    auto views = source.cast<std::vector<mmrec::View>>();
+    views.resize(4);
+    value = mmrec::csr(views[0], views[1]);
+    value.plan = {views[2].as<mmrec::Piece>(), views[2].rows, views[3].as<mmrec::RowEdges>(),
+                  views[3].rows};
     return true;
   }
 };
@@ -51,10 +74,6 @@ struct type_caster<mmrec::Context> {
 namespace mmrec {
 namespace {
 
-Csr csr(const View& indptr, const View& indices) {
-  return {indptr.as<int32_t>(), indices.as<int32_t>(), indptr.rows - 1, indices.rows};
-}
-
 Triples triples(const View& users, const View& positives, const View& negatives) {
   return {users.as<int64_t>(), positives.as<int64_t>(), negatives.as<int64_t>(), users.rows};
 }
@@ -81,19 +100,28 @@ void bind_kernels(py::module_& module) {
     kernels.def(name, body, py::call_guard<py::gil_scoped_release>());
   };
 
-  def("spmm", [](K k, C c, View indptr, View indices, View weights, View x, View out) {
-    k.spmm(c, {csr(indptr, indices), weights, x, 1, {}, 0, out});
+  def("spmm", [](K k, C c, Csr graph, View weights, View x, View out) {
+    k.spmm(c, {graph, weights, x, 1, {}, 0, out});
   });
-  def("propagate",
-      [](K k, C c, std::vector<std::array<View, 5>> sides, std::vector<double> weights) {
-        LayerSum job{{}, weights};
-        for (const auto& [indptr, indices, edge_weights, table, out] : sides) {
-          job.sides.push_back({csr(indptr, indices), edge_weights, table, out});
-        }
-        k.propagate(c, job);
+  def("propagate", [](K k, C c, std::vector<std::tuple<Csr, View, View, View>> sides,
+                      std::vector<double> weights) {
+    LayerSum job{{}, weights};
+    for (const auto& [graph, edge_weights, table, out] : sides) {
+      job.sides.push_back({graph, edge_weights, table, out});
+    }
+    k.propagate(c, job);
+  });
+  def("batch_spmm",
+      [](K k, C c, Csr graph, Csr transpose, View edge_numbers, View repeats, View weights,
+         View factor, View user_table, View item_table, View user_out, View item_out) {
+        const int32_t* counts = repeats.as<int32_t>();
+        k.batch_spmm(
+            c, {BatchSpmm{graph, false, nullptr, counts, weights, factor, item_table, user_out},
+                BatchSpmm{transpose, true, edge_numbers.as<int32_t>(), counts, weights, factor,
+                          user_table, item_out}});
       });
-  def("sddmm", [](K k, C c, View indptr, View indices, View left, View right, View out) {
-    k.sddmm(c, {csr(indptr, indices), left, right, out});
+  def("sddmm", [](K k, C c, Csr graph, View repeats, View left, View right, View out) {
+    k.sddmm(c, {graph, repeats.as<int32_t>(), left, right, out});
   });
   def("measure_rows", [](K k, C c, View x, View norms, View fingerprints) {
     k.measure_rows(c, {x, norms, fingerprints});
@@ -137,15 +165,15 @@ void bind_kernels(py::module_& module) {
     k.sample_neighbors(
         c, {csr(indptr, indices), seed.as<int64_t>(), held, users, out, {faults.as<int64_t>()}});
   });
-  def("gat_normalise", [](K k, C c, View indptr, View indices, View row_scores, View column_scores,
-                          double slope, View logs) {
-    k.gat_normalise(c, {csr(indptr, indices), row_scores, column_scores, slope, logs});
-  });
-  def("gat_gather", [](K k, C c, View indptr, View indices, bool transposed, bool sloped,
-                       View row_scores, View column_scores, View logs, double slope, double dropout,
-                       View seed, View x, View factors, View out, View totals) {
-    k.gat_gather(c, {csr(indptr, indices), transposed, sloped, row_scores, column_scores, logs,
-                     slope, dropout, seed.as<int64_t>(), x, factors, out, totals});
+  def("gat_normalise",
+      [](K k, C c, Csr graph, View row_scores, View column_scores, double slope, View logs) {
+        k.gat_normalise(c, {graph, row_scores, column_scores, slope, logs});
+      });
+  def("gat_gather", [](K k, C c, Csr graph, bool transposed, bool sloped, View row_scores,
+                       View column_scores, View logs, double slope, double dropout, View seed,
+                       View x, View factors, View out, View totals) {
+    k.gat_gather(c, {graph, transposed, sloped, row_scores, column_scores, logs, slope, dropout,
+                     seed.as<int64_t>(), x, factors, out, totals});
   });
   def("bpr_forward", [](K k, C c, View user_table, Views item_tables, double modal_weight,
                         View users, View positives, View given, View indptr, View seen, View seed,
@@ -194,26 +222,12 @@ void bind_kernels(py::module_& module) {
         k.rows(c, AttendGradients{modal(keys), modal(values), modal(key_grads), modal(value_grads),
                                   queries, gated, shares, products, grad, sums});
       });
-  def("softmax_users",
-      [](K k, C c, View indptr, View indices, View users, View user_table, View item_table,
-         View candidates, View scores, View logs, View losses, View user_grads, View faults) {
-        k.rows(c, SoftmaxUsers{csr(indptr, indices),
-                               users.as<int64_t>(),
-                               user_table,
-                               item_table,
-                               candidates.as<int64_t>(),
-                               scores,
-                               logs,
-                               losses,
-                               user_grads,
-                               {faults.as<int64_t>()}});
-      });
-  def("softmax_items",
-      [](K k, C c, View indptr, View indices, View t_indptr, View t_indices, View repeats,
-         View user_table, View item_table, View logs, View item_grads) {
-        k.rows(c, SoftmaxItems{csr(indptr, indices), csr(t_indptr, t_indices),
-                               repeats.as<int32_t>(), user_table, item_table, logs, item_grads});
-      });
+  def("softmax_users", [](K k, C c, Csr graph, View users, View repeats, View candidates,
+                          View edge_scores, View scores, View losses, View slopes, View faults) {
+    const Faults notes{faults.as<int64_t>()};
+    k.rows(c, SoftmaxUsers{graph, users.as<int64_t>(), repeats.as<int32_t>(),
+                           candidates.as<int64_t>(), edge_scores, scores, losses, slopes, notes});
+  });
   def("scale_edges",
       [](K k, C c, View indptr, View indices, View row_scales, View column_scales, View weights) {
         k.rows(c, ScaleEdges{csr(indptr, indices), row_scales.as<double>(),

@@ -163,15 +163,26 @@ class Graph:
 
     def weights(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Each edge's normalised weight, in the order of `edges`."""
-        return self.operands(dtype)[2]
+        return self.weights_both_ways(dtype)[0]
 
-    def operands(self, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """indptr, indices and weights of this graph, then of its transpose."""
-        storage = self._storage
-        weights, t_weights = storage.normalised(dtype)
-        forward = (storage.indptr, storage.indices, weights)
-        backward = (storage.t_indptr, storage.t_indices, t_weights)
-        return backward + forward if self.transposed else forward + backward
+    def weights_both_ways(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """`weights` of this graph, and of its transpose."""
+        weights, t_weights = self._storage.normalised(dtype)
+        return (t_weights, weights) if self.transposed else (weights, t_weights)
+
+    def structure(self) -> list[Tensor]:
+        """The tensors that describe the edges to an op: this graph's, and then as many of its
+        transpose's. `both_ways` parts them again."""
+        own, transposed = self._storage.structures()
+        return transposed + own if self.transposed else own + transposed
+
+    def transposed_edge_numbers(self) -> Tensor:
+        """For each edge of the transpose, its position in `edges`."""
+        order = self._storage.t_order
+        if not self.transposed:
+            return order
+        numbers = torch.arange(self.nnz, dtype=order.dtype, device=self.device)
+        return torch.empty_like(order).index_copy_(0, order.long(), numbers)
 
     def subgraph(self, kept: Tensor) -> Graph:
         """The edges that a mask in the order of `edges` keeps, normalised afresh. It sorts nothing."""
@@ -194,7 +205,8 @@ class Graph:
             for field in fields(self._storage)
             if isinstance(value := getattr(self._storage, field.name), Tensor)
         }
-        return Graph(replace(self._storage, **moved), self.transposed)
+        plans = tuple((pieces.to(device), rows.to(device)) for pieces, rows in self._storage.plans)
+        return Graph(replace(self._storage, **moved, plans=plans), self.transposed)
 
     def with_learned_values(self, values: Tensor) -> Graph:
         """This graph, reading another tensor in place of `learned_values`."""
@@ -213,6 +225,12 @@ class Graph:
     def __repr__(self) -> str:
         norm = self._storage.norm
         return f"Graph(shape={self.shape}, nnz={self.nnz}, norm={norm!r}, device='{self.device}')"
+
+
+def both_ways(structure: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """The halves of `Graph.structure`: what a kernel takes for the graph, and for its transpose."""
+    half = len(structure) // 2
+    return [*structure[:half]], [*structure[half:]]
 
 
 def require_graph(name: str, value: Any) -> None:

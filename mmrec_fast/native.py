@@ -93,5 +93,9 @@ def backend_for(device: torch.device) -> Backend:
     raise ValueError(f"expected a tensor on the CPU or a CUDA device, got one on {device}")
 
 
+def runs_cuda_kernels(device: torch.device) -> bool:
+    return device.type in BACKENDS and BACKENDS[device.type].is_cuda
+
+
 def run(kernel: str, device: torch.device, *arguments: Any) -> Any:
     return backend_for(device).run(kernel, device, *arguments)

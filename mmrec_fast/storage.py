@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mmrec_fast import checks, native
 from mmrec_fast.gather import take
+from mmrec_fast.plan import plan_rows
 from mmrec_fast.team import ALONE, Shard, Team
 
 Norm = Literal["sym", "row"] | None
@@ -40,7 +41,7 @@ def _counts_before(kept: Tensor) -> Tensor:
     return torch.nn.functional.pad(kept.cumsum(0, dtype=torch.int32), (1, 0))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Storage:
     """What a graph and its transpose share. A name that starts with t_ is of the transpose."""
 
@@ -58,6 +59,19 @@ class Storage:
     weights: Tensor | None = None
     t_weights: Tensor | None = None
     shard: Shard | None = None  # if the rows are one process's share of a larger graph
+    plans: tuple[tuple[Tensor, Tensor], ...] = ()  # for the CUDA kernels: its own, the transpose's
+
+    def __post_init__(self) -> None:
+        self.structures()  # Planning waits for the device, which a later op must not.
+
+    def structures(self) -> tuple[list[Tensor], list[Tensor]]:
+        """What a kernel takes for the edges of the graph, and for those of its transpose."""
+        own, transposed = [self.indptr, self.indices], [self.t_indptr, self.t_indices]
+        if not native.runs_cuda_kernels(self.indptr.device):
+            return own, transposed
+        if not self.plans:
+            self.plans = (plan_rows(self.indptr), plan_rows(self.t_indptr))
+        return [*own, *self.plans[0]], [*transposed, *self.plans[1]]
 
     @property
     def team(self) -> Team:

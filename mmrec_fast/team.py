@@ -50,21 +50,25 @@ class Team:
     def __deepcopy__(self, _: dict) -> Self:
         return self
 
+    @property
+    def alone(self) -> bool:
+        return self.group is None
+
     def add_up(self, x: Tensor) -> Tensor:
         """Replaces x by its sum over the processes."""
-        if self.size > 1:
+        if not self.alone:
             with _talking():
                 dist.all_reduce(x, group=self.group)
         return x
 
     def total(self, x: Tensor) -> Tensor:
         """The sum over the processes, with a gradient."""
-        return x if self.size == 1 else _Total.apply(self, x)
+        return x if self.alone else _Total.apply(self, x)
 
     def everyones(self, value: Any) -> list[Any]:
         """Each process's small Python value, by rank."""
         values = [value] * self.size
-        if self.size > 1:
+        if not self.alone:
             with _talking():
                 dist.all_gather_object(values, value, group=self.group)
         return values
@@ -75,7 +79,7 @@ class Team:
 
     def joined(self, x: Tensor) -> Tensor:
         """The processes' rows, one after another."""
-        if self.size == 1:
+        if self.alone:
             return x
         counts = self.everyones(len(x))
         whole, first = x.new_zeros(sum(counts), *x.shape[1:]), sum(counts[: self.rank])

@@ -39,6 +39,14 @@ def random_graph(n, m, count, device, norm="sym"):
     return graph_and_twin(random_edges(n, m, count), (n, m), device, norm)
 
 
+def hub_graph(device):
+    """Rows that end on, just before and just after each device's cuts."""
+    degrees = [1024, 1025, 1023, 0, 32, 33, 31, 512, 513, 2, 2600, 2048, 1, 2600]
+    rows = torch.arange(len(degrees)).repeat_interleave(torch.tensor(degrees))
+    cols = torch.cat([torch.randperm(2600)[:degree] for degree in degrees])
+    return graph_and_twin((rows, cols), (len(degrees), 2600), device)
+
+
 def assert_same_function(op, twin, inputs, device):
     """Compares outputs, and gradients under random output gradients, with a float64 twin's."""
     ours = [x.detach().to(device).requires_grad_() for x in inputs]

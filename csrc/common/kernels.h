@@ -17,6 +17,7 @@ using Kernel = void (*)(const Context&, const Job&);
 struct Kernels {
   Kernel<Spmm> spmm;
   Kernel<LayerSum> propagate;
+  Kernel<BatchSpmms> batch_spmm;
   Kernel<Sddmm> sddmm;
   Kernel<MeasureRows> measure_rows;
   Kernel<Search> topk;

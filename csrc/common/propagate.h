@@ -1,6 +1,7 @@
-// The sparse products, and how both devices cut a hub row into pieces.
+// The sparse products.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "common/views.h"
@@ -18,12 +19,40 @@ struct Spmm {
   View out;
 };
 
-// out[e] = left[row of e] . right[column of e]: the gradient of the edge weights.
+// out = factor * (graph @ x), over only the edges of the users in a batch. The graph is
+// users x items, unless it is `transposed`.
+struct BatchSpmm {
+  Csr graph;
+  bool transposed;
+  const int32_t* edge_numbers;  // if transposed: each edge's number in the users x items graph
+  const int32_t* repeats;       // how often each user is in the batch
+  View weights;                 // in the order of the users x items graph
+  View factor;                  // one number
+  View x;
+  View out;
+
+  MMREC_SHARED bool takes_row(int64_t row) const { return transposed || repeats[row] > 0; }
+  MMREC_SHARED bool takes_column(int64_t column) const {
+    return !transposed || repeats[column] > 0;
+  }
+  template <class T>
+  MMREC_SHARED T weight(int64_t edge) const {
+    return weights.as<T>()[transposed ? edge_numbers[edge] : edge];
+  }
+};
+
+// Over a graph and over its transpose.
+using BatchSpmms = std::array<BatchSpmm, 2>;
+
+// out[e] = left[row of e] . right[column of e].
 struct Sddmm {
   Csr graph;
+  const int32_t* repeats;  // optional: the edges of a row with 0 here are left unwritten
   View left;
   View right;
   View out;
+
+  MMREC_SHARED bool takes_row(int64_t row) const { return !repeats || repeats[row] > 0; }
 };
 
 // outs[i] = sum over l of weights[l] * (layer l of table i). Table i gathers over graph i from the
@@ -63,35 +92,6 @@ struct LayerSum {
                        layer > 0 ? buffer : result});
     }
     return steps;
-  }
-};
-
-struct EdgeRange {
-  int64_t begin;
-  int64_t end;
-};
-
-// A row of more than kSpan edges is a hub, and is cut wherever the edge number is a multiple of
-// kSpan. A first pass sums piece p, which starts at edge p * kSpan, into partial row p. The row's
-// owner then sums the head and adds the partials in order. The cuts depend on the graph alone, so
-// the bits do not depend on who does the work, and no plan has to be built or stored.
-template <int64_t kSpan>
-struct Hubs {
-  MMREC_SHARED static int64_t pieces(const Csr& graph) {
-    return graph.edges > kSpan ? ceil_div(graph.edges, kSpan) : 0;
-  }
-
-  // Empty unless the piece starts inside a hub.
-  MMREC_SHARED static EdgeRange piece(const Csr& graph, int64_t p) {
-    const int64_t cut = p * kSpan;
-    const int64_t row = row_of_edge(graph, cut);
-    const int64_t begin = graph.indptr[row], end = graph.indptr[row + 1];
-    return {cut, end - begin > kSpan && begin < cut ? lesser(end, cut + kSpan) : cut};
-  }
-
-  // Where the owner's own share of the row [begin, end) stops.
-  MMREC_SHARED static int64_t head_end(int64_t begin, int64_t end) {
-    return end - begin > kSpan ? (begin / kSpan + 1) * kSpan : end;
   }
 };
 

@@ -11,6 +11,6 @@
 namespace mmrec {
 
 using RowJob = std::variant<AddNormalized, Attend, AttendGradients, Uniforms, SoftmaxUsers,
-                            SoftmaxItems, ScaleEdges, RaceEdges>;
+                            ScaleEdges, RaceEdges>;
 
 }  // namespace mmrec

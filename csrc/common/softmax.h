@@ -24,29 +24,28 @@ struct Uniforms {
   }
 };
 
-// Row b of `scores` is users[b] against the candidates. It becomes the gradient of that user's
-// loss, and `user_grads` gets the part of the user's own gradient that is due to its edges.
+// Row b of `scores` is users[b] against the candidates. It becomes the gradient of that user's loss
+// by those scores, and `slopes` gets the gradient by the scores of the user's edges.
 struct SoftmaxUsers {
   Csr graph;
   const int64_t* users;
-  View user_table;
-  View item_table;
+  const int32_t* repeats;     // how often each user is in the batch
   const int64_t* candidates;  // ascending, perhaps with repeats; without them, every item
+  View edge_scores;
   View scores;
-  View logs;    // log Z, at the user's own number
   View losses;  // summed over the user's edges
-  View user_grads;
+  View slopes;  // summed over the user's repeats, each of which writes the same numbers
   Faults faults;
 
   MMREC_SHARED int64_t count() const { return scores.rows; }
-  int64_t cost() const { return scores.rows * (scores.cols * 4 + user_table.cols); }
+  int64_t cost() const { return scores.rows * scores.cols * 4; }
   DType dtype() const { return scores.dtype; }
 
   template <class Lanes, class T = typename Lanes::Real>
   MMREC_ROW void run(Lanes lanes, int64_t b) const {
-    const int64_t user = users[b], width = user_table.cols, columns = scores.cols;
-    T *score = scores.row<T>(b), *grad = user_grads.row<T>(b);
-    clear_row(lanes, grad, width);
+    constexpr T kNone = -INFINITY;
+    const int64_t user = users[b], columns = scores.cols;
+    T* score = scores.row<T>(b);
     const bool sound = faults.in_range(Fault::kUser, user, graph.rows);
     const int64_t degree = sound ? graph.indptr[user + 1] - graph.indptr[user] : 0;
     if (degree == 0) {
@@ -54,91 +53,45 @@ struct SoftmaxUsers {
       return clear_row(lanes, score, columns);
     }
     const int32_t* own = graph.indices + graph.indptr[user];
+    const T* own_score = edge_scores.as<T>() + graph.indptr[user];
 
-    // The edges' sum is rescaled whenever the maximum rises, so each item is read once.
-    const T* query = user_table.row<T>(user);
-    T top = -INFINITY;
-    double total = 0, edge_scores = 0;
-    for (int64_t e = 0; e < degree; ++e) {
-      const T value = row_dot(lanes, query, item_table.row<T>(own[e]), width);
-      const T ratio = lanes.exp_once(-std::fabs(value - top));
-      total = value > top ? total * ratio + 1 : total + ratio;
-      top = greater(top, value);
-      edge_scores += value;
-    }
-
+    T top = kNone;
+    lanes.spread(degree, [&](int64_t e) {
+      top = greater(top, own_score[e]);
+      const int64_t item = own[e];
+      if (candidates == nullptr) return void(score[item] = kNone);
+      int64_t c = partition_point(columns, [&](int64_t i) { return candidates[i] < item; });
+      for (; c < columns && candidates[c] == item; ++c) score[c] = kNone;
+    });
+    lanes.sync();
     auto most = top + typename Lanes::Values{};
     lanes.each(columns, [&](auto at) {
-      const auto value = at.load(score, top);
+      const auto value = at.load(score, kNone);
       most = value > most ? value : most;
     });
     const T shift = lanes.most(most);
-    lanes.spread(degree, [&](int64_t e) {
-      const int64_t item = own[e];
-      if (candidates == nullptr) return void(score[item] = -INFINITY);
-      int64_t c = partition_point(columns, [&](int64_t i) { return candidates[i] < item; });
-      for (; c < columns && candidates[c] == item; ++c) score[c] = -INFINITY;
+
+    double total = sum_row(lanes, columns, [&](auto at, int64_t first) {
+      const auto value = lanes.exp(at.load(score + first, kNone) - shift);
+      at.store(score + first, value);
+      return value;
     });
-    lanes.sync();
-    total *= lanes.exp_once(top - shift);
-    for (int64_t first = 0; first < columns; first += kStretch) {
-      typename Lanes::Values sum{};
-      lanes.each(lesser(columns - first, +kStretch), [&](auto at) {
-        const auto value = lanes.exp(at.load(score + first, T(-INFINITY)) - shift);
-        at.store(score + first, value);
-        sum += value;
-      });
-      total += lanes.sum(sum);
-    }
-    const double log_z = shift + std::log(total);
-    logs.as<double>()[user] = log_z;
-    losses.as<T>()[b] = degree * log_z - edge_scores;
-    scale_row(lanes, score, static_cast<T>(degree / total), score, columns);
-    for (int64_t e = 0; e < degree; ++e) {
-      const T* item = item_table.row<T>(own[e]);
-      add_row(lanes, grad, slope(lanes, query, item, width, degree, log_z), item, width);
-    }
-  }
-
-  // The derivative of a user's loss by the score of one of its own items.
-  template <class Lanes, class T>
-  MMREC_ROW static T slope(Lanes lanes, const T* user, const T* item, int64_t width, int64_t degree,
-                           double log_z) {
-    return degree * lanes.exp_once(static_cast<T>(row_dot(lanes, user, item, width) - log_z)) - 1;
-  }
-
-  static constexpr int64_t kStretch = 1024;  // terms summed apart; whole warps and vectors
-};
-
-// Adds to each item's gradient the part that is due to its edges from the users of the batch.
-struct SoftmaxItems {
-  Csr graph;
-  Csr transpose;
-  const int32_t* repeats;  // how often each user is in the batch
-  View user_table;
-  View item_table;
-  View logs;
-  View item_grads;
-
-  MMREC_SHARED int64_t count() const { return transpose.rows; }
-  int64_t cost() const { return transpose.edges * 8; }
-  DType dtype() const { return item_table.dtype; }
-
-  template <class Lanes, class T = typename Lanes::Real>
-  MMREC_ROW void run(Lanes lanes, int64_t item) const {
-    const int32_t* users = transpose.indices + transpose.indptr[item];
-    const int64_t width = item_table.cols;
-    lanes.where(
-        transpose.indptr[item + 1] - transpose.indptr[item],
-        [&](int64_t e) { return repeats[users[e]] > 0; },
-        [&](int64_t e) {
-          const int64_t user = users[e], degree = graph.indptr[user + 1] - graph.indptr[user];
-          const T* query = user_table.row<T>(user);
-          const T slope = SoftmaxUsers::slope(lanes, query, item_table.row<T>(item), width, degree,
-                                              logs.as<double>()[user]);
-          add_row(lanes, item_grads.row<T>(item), repeats[user] * slope, query, width);
-        });
+    total += sum_row(lanes, degree, [&](auto at, int64_t first) {
+      return lanes.exp(at.load(own_score + first, kNone) - shift);
+    });
+    const T scale = degree / total, times = repeats[user];
+    scale_row(lanes, score, scale, score, columns);
+    T* slope = slopes.as<T>() + graph.indptr[user];
+    const double gaps = sum_row(lanes, degree, [&](auto at, int64_t first) {
+      const auto gap = shift - at.load(own_score + first, shift);
+      at.store(slope + first, times * (scale * lanes.exp(-gap) - 1));
+      return gap;
+    });
+    losses.as<T>()[b] = degree * std::log(total) + gaps;
   }
 };
+
+template <>
+inline constexpr bool kLongRows<SoftmaxUsers> = true;
 
 }  // namespace mmrec

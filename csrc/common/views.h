@@ -33,12 +33,33 @@ struct View {
   }
 };
 
+// Some or all of one row's edges.
+struct RowEdges {
+  uint32_t number, begin, end;
+};
+
+// A part of a long row, whose parts are pieces `first` to `first + count - 1`.
+struct Piece {
+  RowEdges row;
+  uint32_t first, count;
+};
+
+// How the CUDA kernels share out a graph's rows, made by mmrec_fast/plan.py. Each row is either
+// short or in pieces, and the rows of several pieces come first.
+struct Plan {
+  const Piece* pieces = nullptr;
+  int64_t piece_count = 0;
+  const RowEdges* short_rows = nullptr;
+  int64_t short_count = 0;
+};
+
 // The edges of a graph, row by row. Columns ascend within a row and do not repeat.
 struct Csr {
   const int32_t* indptr = nullptr;
   const int32_t* indices = nullptr;
   int64_t rows = 0;
   int64_t edges = 0;
+  Plan plan = {};  // for the CUDA kernels that sum over rows
 };
 
 // Where a kernel runs, and where its scratch memory comes from.

@@ -2,10 +2,23 @@
 
 namespace mmrec::MMREC_ISA {
 
-extern const Kernels kKernels = {
-    spmm,          propagate,        sddmm,       measure_rows, topk,
-    knn,           sample_negatives, bpr_forward, bpr_backward, sample_neighbors,
-    gat_normalise, gat_gather,       rows,        matmul,       transpose,
-    most_shared,   topk_scan};
+extern const Kernels kKernels = {spmm,
+                                 propagate,
+                                 batch_spmm,
+                                 sddmm,
+                                 measure_rows,
+                                 topk,
+                                 knn,
+                                 sample_negatives,
+                                 bpr_forward,
+                                 bpr_backward,
+                                 sample_neighbors,
+                                 gat_normalise,
+                                 gat_gather,
+                                 rows,
+                                 matmul,
+                                 transpose,
+                                 most_shared,
+                                 topk_scan};
 
 }  // namespace mmrec::MMREC_ISA

@@ -13,6 +13,34 @@ constexpr int kPanelVectors = 8;
 constexpr int64_t kPrefetchEdges = 16;
 constexpr int64_t kCachedElements = 4 << 20;
 
+struct EdgeRange {
+  int64_t begin;
+  int64_t end;
+};
+
+// A row of more than kHubSpan edges is a hub, and is cut wherever the edge number is a multiple of
+// kHubSpan. A first pass sums piece p, which starts at edge p * kHubSpan, into partial row p. The
+// row's owner then sums the head and adds the partials in order. The cuts depend on the graph
+// alone, so the bits do not depend on who does the work, and no plan has to be built or stored.
+struct Hubs {
+  static int64_t pieces(const Csr& graph) {
+    return graph.edges > kHubSpan ? ceil_div(graph.edges, kHubSpan) : 0;
+  }
+
+  // Empty unless the piece starts inside a hub.
+  static EdgeRange piece(const Csr& graph, int64_t p) {
+    const int64_t cut = p * kHubSpan;
+    const int64_t row = row_of_edge(graph, cut);
+    const int64_t begin = graph.indptr[row], end = graph.indptr[row + 1];
+    return {cut, end - begin > kHubSpan && begin < cut ? lesser(end, cut + kHubSpan) : cut};
+  }
+
+  // Where the owner's own share of the row [begin, end) stops.
+  static int64_t head_end(int64_t begin, int64_t end) {
+    return end - begin > kHubSpan ? (begin / kHubSpan + 1) * kHubSpan : end;
+  }
+};
+
 // The running sum of kVectors vectors of columns. If kRagged, the last has only `tail` lanes.
 template <class T, int kVectors, bool kRagged>
 struct Panel {
@@ -90,7 +118,7 @@ void for_each_panel(int64_t column, int64_t columns, Body body) {
 
 template <class T>
 void sum_piece(const Spmm& job, int64_t piece, T* partials) {
-  const EdgeRange edges = Hubs<kHubSpan>::piece(job.graph, piece);
+  const EdgeRange edges = Hubs::piece(job.graph, piece);
   if (edges.begin == edges.end) return;
   const int64_t width = job.x.cols;
   for_each_panel<T>(0, width, [&](auto&& panel, int64_t column) {
@@ -110,7 +138,7 @@ void sum_rows(const Spmm& job, int64_t first, int64_t last, const T* partials) {
     T* out = job.out.as<T>();
     for (int64_t row = first, stop = last; row < stop; ++row) {
       const int64_t begin = graph.indptr[row], end = graph.indptr[row + 1];
-      const int64_t head_end = Hubs<kHubSpan>::head_end(begin, end);
+      const int64_t head_end = Hubs::head_end(begin, end);
       auto panel = empty;
       panel.gather(graph, weights, x + column, width, {begin, head_end});
       for (int64_t cut = head_end; cut < end; cut += kHubSpan) {
@@ -125,25 +153,51 @@ void sum_rows(const Spmm& job, int64_t first, int64_t last, const T* partials) {
 
 // Room for the pieces of hubs, in either precision.
 double* allocate_partials(const Context& context, const Spmm& job) {
-  return context.allocate<double>(Hubs<kHubSpan>::pieces(job.graph) * job.x.cols);
+  return context.allocate<double>(Hubs::pieces(job.graph) * job.x.cols);
 }
 
 void multiply(const Spmm& job, int threads, void* scratch) {
   with_real(job.x.dtype, [&](auto real) {
     auto* partials = static_cast<decltype(real)*>(scratch);
     const Csr& graph = job.graph;
-    parallel_ranges(threads, Hubs<kHubSpan>::pieces(graph), 8,
-                    [&](int64_t begin, int64_t end, int) {
-                      for (int64_t piece = begin; piece < end; ++piece)
-                        sum_piece(job, piece, partials);
-                    });
+    parallel_ranges(threads, Hubs::pieces(graph), 8, [&](int64_t begin, int64_t end, int) {
+      for (int64_t piece = begin; piece < end; ++piece) sum_piece(job, piece, partials);
+    });
 
     parallel_rows(threads, graph,
                   [&](int64_t begin, int64_t end) { sum_rows(job, begin, end, partials); });
   });
 }
 
+template <class T>
+void sum_batch_rows(const BatchSpmm job, int64_t first, int64_t last) {
+  const T factor = *job.factor.as<T>();
+  for_each_panel<T>(0, job.x.cols, [&](const auto& empty, int64_t column) {
+    for (int64_t row = first; row < last; ++row) {
+      auto panel = empty;
+      const int64_t end = job.takes_row(row) ? job.graph.indptr[row + 1] : 0;
+      for (int64_t e = job.graph.indptr[row]; e < end; ++e) {
+        const int64_t other = job.graph.indices[e];
+        if (job.takes_column(other)) panel.add(job.weight<T>(e), job.x.row<T>(other) + column);
+      }
+      panel.scale(factor);
+      panel.write(job.out.row<T>(row) + column);
+    }
+  });
+}
+
 }  // namespace
+
+void batch_spmm(const Context& context, const BatchSpmms& jobs) {
+  for (const BatchSpmm& job : jobs) {
+    const int threads = threads_for(context, job.graph.edges + job.out.rows * job.out.cols);
+    with_real(job.x.dtype, [&](auto real) {
+      parallel_rows(threads, job.graph, [&](int64_t begin, int64_t end) {
+        sum_batch_rows<decltype(real)>(job, begin, end);
+      });
+    });
+  }
+}
 
 void spmm(const Context& context, const Spmm& job) {
   multiply(job, threads_for(context, cost_of(job.graph) * job.x.cols),
@@ -177,12 +231,15 @@ void sddmm(const Context& context, const Sddmm& job) {
     const int64_t width = job.left.cols;
     const int threads = threads_for(context, graph.edges * width);
     parallel_ranges(threads, graph.edges, kTaskEdges, [&](int64_t begin, int64_t end, int) {
-      for (int64_t e = begin, row = row_of_edge(graph, begin); e < end; ++e) {
-        while (graph.indptr[row + 1] <= e) ++row;
-        const int64_t ahead = lesser(e + kPrefetchEdges, end - 1);
-        prefetch(job.right.row<T>(graph.indices[ahead]), lesser<int64_t>(width * sizeof(T), 512));
-        job.out.as<T>()[e] =
-            wide_dot(job.left.row<T>(row), job.right.row<T>(graph.indices[e]), width);
+      for (int64_t row = row_of_edge(graph, begin); graph.indptr[row] < end; ++row) {
+        if (!job.takes_row(row)) continue;
+        const int64_t stop = lesser<int64_t>(end, graph.indptr[row + 1]);
+        for (int64_t e = greater<int64_t>(begin, graph.indptr[row]); e < stop; ++e) {
+          const int64_t ahead = lesser(e + kPrefetchEdges, (job.repeats ? stop : end) - 1);
+          prefetch(job.right.row<T>(graph.indices[ahead]), lesser<int64_t>(width * sizeof(T), 512));
+          job.out.as<T>()[e] =
+              wide_dot(job.left.row<T>(row), job.right.row<T>(graph.indices[e]), width);
+        }
       }
     });
   });

@@ -32,6 +32,7 @@ template <class T>
 struct VectorLanes {
   using Real = T;
   using Values = Vec<T>;
+  static constexpr int64_t kStretch = 1024;
 
   template <class Body>
   MMREC_INLINE void each(int64_t width, Body body) const {
@@ -42,12 +43,6 @@ struct VectorLanes {
   template <class Body>
   MMREC_INLINE void spread(int64_t count, Body body) const {
     for (int64_t i = 0; i < count; ++i) body(i);
-  }
-  template <class Test, class Body>
-  MMREC_INLINE void where(int64_t count, Test test, Body body) const {
-    for (int64_t i = 0; i < count; ++i) {
-      if (test(i)) body(i);
-    }
   }
   void sync() const {}
 

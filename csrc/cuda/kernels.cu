@@ -3,10 +3,23 @@
 namespace mmrec::cuda {
 
 // kNN is topk with Search::first_item set.
-extern const Kernels kKernels = {
-    spmm,          propagate,        sddmm,       measure_rows, topk,
-    topk,          sample_negatives, bpr_forward, bpr_backward, sample_neighbors,
-    gat_normalise, gat_gather,       rows,        nullptr,      nullptr,
-    nullptr,       nullptr};
+extern const Kernels kKernels = {spmm,
+                                 propagate,
+                                 batch_spmm,
+                                 sddmm,
+                                 measure_rows,
+                                 topk,
+                                 topk,
+                                 sample_negatives,
+                                 bpr_forward,
+                                 bpr_backward,
+                                 sample_neighbors,
+                                 gat_normalise,
+                                 gat_gather,
+                                 rows,
+                                 nullptr,
+                                 nullptr,
+                                 nullptr,
+                                 nullptr};
 
 }  // namespace mmrec::cuda

@@ -1,63 +1,13 @@
-// Sparse products. A thread owns 16 bytes of one output row, so sixteen lanes cover a 64-wide
-// float32 row and gather each neighbour in one 256-byte load. Threads never talk to each other.
-#include <type_traits>
-
+// Sparse products. A lane owns 16 bytes of an output row, so sixteen lanes cover a 64-wide float32
+// row and gather each neighbour in one 256-byte load.
 #include "cuda/kernels.cuh"
-#include "cuda/packs.cuh"
+#include "cuda/reduce_rows.cuh"
 
 namespace mmrec::cuda {
 namespace {
 
-constexpr int64_t kHubSpan = 128;
-constexpr int kInFlight = 4;  // gathers that a thread starts before it uses the first
-
 template <class X>
 using SumOf = std::conditional_t<std::is_same_v<X, double>, double, float>;
-
-// kCount columns of a running sum. Tables of type X are gathered; the addend and the output may
-// be of a narrower or wider type, since layer sums of half tables are carried in float32.
-template <class X, int kCount>
-struct Columns {
-  using Sum = SumOf<X>;
-  Sum sums[kCount] = {};
-
-  template <class T>
-  __device__ __forceinline__ static Pack<T, kCount> load(const T* from) {
-    return *reinterpret_cast<const Pack<T, kCount>*>(from);
-  }
-
-  template <class T>
-  __device__ __forceinline__ void add(Sum weight, const Pack<T, kCount> pack) {
-#pragma unroll
-    for (int c = 0; c < kCount; ++c) sums[c] += weight * static_cast<Sum>(pack.values[c]);
-  }
-
-  template <class T>
-  __device__ __forceinline__ void write(T* to) const {
-    Pack<T, kCount> pack;
-#pragma unroll
-    for (int c = 0; c < kCount; ++c) pack.values[c] = static_cast<T>(sums[c]);
-    *reinterpret_cast<Pack<T, kCount>*>(to) = pack;
-  }
-
-  __device__ __forceinline__ void gather(const Spmm& job, int64_t column, EdgeRange edges) {
-    for (int64_t e = edges.begin; e < edges.end; e += kInFlight) {
-      Pack<X, kCount> rows[kInFlight];
-      Sum weights[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        // Past the end, the last edge is read again from the cache, which keeps the loads together.
-        const int64_t edge = lesser(e + i, edges.end - 1);
-        weights[i] = job.weights.as<Sum>()[edge];
-        rows[i] = load(job.x.row<X>(job.graph.indices[edge]) + column);
-      }
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (e + i < edges.end) add(weights[i], rows[i]);
-      }
-    }
-  }
-};
 
 // Calls body(pointer) with a view's data as its own type, which goes with sums of type Sum.
 template <class Sum, class Body>
@@ -69,92 +19,183 @@ __device__ __forceinline__ void with_typed(const View& view, Body body) {
   body(view.as<Sum>());
 }
 
-template <class X, int kCount>
-__global__ void __launch_bounds__(kBlockThreads) sum_pieces(Spmm job, SumOf<X>* partials) {
-  const Place place = place_of_thread<kCount>(job.x.cols);
-  if (place.row >= Hubs<kHubSpan>::pieces(job.graph)) return;
-  const EdgeRange edges = Hubs<kHubSpan>::piece(job.graph, place.row);
-  if (edges.begin == edges.end) return;
-  Columns<X, kCount> columns;
-  columns.gather(job, place.column, edges);
-  columns.write(partials + place.row * job.x.cols + place.column);
-}
-
-template <class X, int kCount>
-__global__ void __launch_bounds__(kBlockThreads) sum_rows(Spmm job, const SumOf<X>* partials) {
-  using Sum = SumOf<X>;
-  const int64_t width = job.x.cols;
-  const Place place = place_of_thread<kCount>(width);
-  if (place.row >= job.graph.rows) return;
-  const int64_t begin = job.graph.indptr[place.row], end = job.graph.indptr[place.row + 1];
-  const int64_t head_end = Hubs<kHubSpan>::head_end(begin, end);
-  Columns<X, kCount> columns;
-  columns.gather(job, place.column, {begin, head_end});
-#pragma unroll 4
-  for (int64_t cut = head_end; cut < end; cut += kHubSpan) {
-    columns.add(1, columns.load(partials + cut / kHubSpan * width + place.column));
-  }
+// The sum of weight(edge) * x[column of edge] over those edges whose column is `taken`.
+template <class X, int kCount, class Taken, class Weight>
+__device__ __forceinline__ Pack<SumOf<X>, kCount> weighted_rows(const Csr& graph, const View& x,
+                                                                unsigned lane, Edges edges,
+                                                                Taken taken, Weight weight) {
+  Pack<SumOf<X>, kCount> sums = {};
+  const int32_t* indices = graph.indices;
+  const X* table = x.as<X>() + lane * kCount;
+  const unsigned width = x.cols;
+  for (unsigned e = edges.begin; e < edges.end; e += edges.stride) {
+    unsigned columns[kInFlight];
+    bool live[kInFlight];
+    SumOf<X> weights[kInFlight];
+    Pack<X, kCount> rows[kInFlight];
+    // Past the end, the last edge is read again from the cache, which keeps the loads together.
 #pragma unroll
-  for (int c = 0; c < kCount; ++c) columns.sums[c] *= static_cast<Sum>(job.alpha);
-  const int64_t at = place.row * width + place.column;
-  if (job.addend.data) {
-    with_typed<Sum>(job.addend, [&](auto* addend) {
-      columns.add(static_cast<Sum>(job.beta), columns.load(addend + at));
-    });
+    for (unsigned i = 0; i < kInFlight; ++i) columns[i] = indices[lesser(e + i, edges.end - 1)];
+#pragma unroll
+    for (unsigned i = 0; i < kInFlight; ++i) live[i] = taken(columns[i]) & (e + i < edges.end);
+#pragma unroll
+    for (unsigned i = 0; i < kInFlight; ++i) {
+      weights[i] = live[i] ? weight(e + i) : 0;
+      rows[i] =
+          live[i] ? load_pack<kCount>(table + uint64_t{columns[i]} * width, 0) : Pack<X, kCount>{};
+    }
+#pragma unroll
+    for (unsigned i = 0; i < kInFlight; ++i) add_scaled(sums, weights[i], rows[i]);
   }
-  with_typed<Sum>(job.out, [&](auto* out) { columns.write(out + at); });
+  return sums;
 }
 
+// Tables of type X are gathered. The addend and the output may be of a narrower or wider type,
+// since layer sums of half tables are carried in float32.
 template <class X, int kCount>
-void launch_spmm(const Context& context, const Spmm& job) {
-  const int64_t pieces = Hubs<kHubSpan>::pieces(job.graph), lanes = job.x.cols / kCount;
-  SumOf<X>* partials = context.allocate<SumOf<X>>(pieces * job.x.cols);
-  launch(context, sum_pieces<X, kCount>, threads_over(pieces * lanes), job, partials);
-  launch(context, sum_rows<X, kCount>, threads_over(job.graph.rows * lanes), job, partials);
-}
+struct Product : Adding<SumOf<X>, kCount> {
+  using Sum = SumOf<X>;
+  using Sums = Pack<Sum, kCount>;
+  Spmm job;
 
-template <class X>
-void spmm_of(const Context& context, const Spmm& job) {
-  constexpr int kCount = 16 / sizeof(X);
-  const bool packs =
-      job.x.cols % kCount == 0 && aligned(job.x) && aligned(job.addend) && aligned(job.out);
-  packs ? launch_spmm<X, kCount>(context, job) : launch_spmm<X, 1>(context, job);
-}
+  MMREC_SHARED const Csr& graph() const { return job.graph; }
+  MMREC_SHARED unsigned lanes() const { return job.x.cols / kCount; }
 
-// A warp takes 32 edges in turn. Each lane finds one edge's row and keeps that edge's result.
-template <class T>
-__global__ void __launch_bounds__(kBlockThreads) edge_products(Sddmm job) {
-  const int64_t first = warp_number() * kWarp, mine = first + lane_number();
-  if (first >= job.graph.edges) return;
-  const int count = lesser<int64_t>(kWarp, job.graph.edges - first);
-  const int my_row = lane_number() < count ? row_of_edge(job.graph, mine) : 0;
-  T result = 0;
-  for (int i = 0; i < count; ++i) {
-    const T* left = job.left.row<T>(__shfl_sync(kAllLanes, my_row, i));
-    const double dot =
-        warp_dot(left, job.right.row<T>(job.graph.indices[first + i]), job.left.cols);
-    if (i == lane_number()) result = dot;
+  __device__ __forceinline__ Sums gather(int64_t, unsigned lane, Edges edges) const {
+    const Sum* weights = job.weights.as<Sum>();
+    return weighted_rows<X, kCount>(
+        job.graph, job.x, lane, edges, [](unsigned) { return true; },
+        [&](unsigned edge) { return weights[edge]; });
   }
-  if (lane_number() < count) job.out.as<T>()[mine] = result;
+
+  __device__ __forceinline__ Sums start(int64_t row, unsigned lane) const {
+    Sums addend = {};
+    if (job.addend.data == nullptr) return addend;
+    with_typed<Sum>(job.addend, [&](auto* table) {
+      addend = converted<Sum>(load_pack<kCount>(table + row * job.x.cols, lane));
+    });
+    return addend;
+  }
+
+  __device__ __forceinline__ void finish(int64_t row, unsigned lane, const Sums& addend,
+                                         Sums sums) const {
+#pragma unroll
+    for (int c = 0; c < kCount; ++c) sums.values[c] *= static_cast<Sum>(job.alpha);
+    add_scaled(sums, static_cast<Sum>(job.beta), addend);
+    with_typed<Sum>(job.out, [&](auto* out) { store_pack(out + row * job.x.cols, lane, sums); });
+  }
+};
+
+template <class T, int kCount>
+struct BatchProduct : Adding<T, kCount> {
+  using Sums = Pack<T, kCount>;
+  BatchSpmm job;
+
+  MMREC_SHARED const Csr& graph() const { return job.graph; }
+  MMREC_SHARED unsigned lanes() const { return job.x.cols / kCount; }
+
+  __device__ __forceinline__ Sums gather(int64_t row, unsigned lane, Edges edges) const {
+    if (!job.takes_row(row)) return {};
+    return weighted_rows<T, kCount>(
+        job.graph, job.x, lane, edges, [&](unsigned column) { return job.takes_column(column); },
+        [&](unsigned edge) { return job.weight<T>(edge); });
+  }
+
+  __device__ __forceinline__ T start(int64_t, unsigned) const { return *job.factor.as<T>(); }
+
+  __device__ __forceinline__ void finish(int64_t row, unsigned lane, T factor, Sums sums) const {
+#pragma unroll
+    for (int c = 0; c < kCount; ++c) sums.values[c] *= factor;
+    store_pack(job.out.row<T>(row), lane, sums);
+  }
+};
+
+// One or two products of tables of one dtype and width, in one launch.
+void multiply(RowReducing& reduce, const std::vector<Spmm>& jobs) {
+  const auto of_type = [&](auto element) {
+    using X = decltype(element);
+    bool packs = true;
+    for (const Spmm& job : jobs) packs &= aligned(job.x, job.addend, job.out);
+    with_pack_size<X>(jobs[0].x.cols, packs, [&](auto count) {
+      std::vector<Product<X, decltype(count)::value>> products;
+      for (const Spmm& job : jobs) products.push_back({{}, job});
+      reduce(products);
+    });
+  };
+  if (jobs[0].x.dtype == DType::kFloat16) return of_type(__half{});
+  if (jobs[0].x.dtype == DType::kBFloat16) return of_type(__nv_bfloat16{});
+  with_real(jobs[0].x.dtype, of_type);
+}
+
+constexpr unsigned kDotLanes = 8;
+
+// Eight lanes take an edge. A short row is one warp's work, and a piece of a long row a block's.
+template <class T, int kCount>
+__global__ void __launch_bounds__(kBlockThreads) edge_products(Sddmm job) {
+  const Plan& plan = job.graph.plan;
+  const bool whole_block = blockIdx.x < plan.piece_count;
+  const int64_t short_number = warp_number() - plan.piece_count * (kBlockThreads / kWarp);
+  if (short_number >= plan.short_count) return;
+  const RowEdges row = whole_block ? plan.pieces[blockIdx.x].row : plan.short_rows[short_number];
+  if (!job.takes_row(row.number)) return;
+
+  const unsigned stride = (whole_block ? kBlockThreads : kWarp) / kDotLanes;
+  const unsigned warp_start = whole_block ? (threadIdx.x - lane_number()) / kDotLanes : 0;
+  const T* left = job.left.row<T>(row.number);
+  for (unsigned first = row.begin + warp_start; first < row.end; first += stride) {
+    const unsigned edge = first + lane_number() / kDotLanes;
+    const T* right = job.right.row<T>(job.graph.indices[lesser(edge, row.end - 1)]);
+    double dot = 0;
+#pragma unroll 4
+    for (int64_t place = threadIdx.x % kDotLanes; place < job.left.cols / kCount;
+         place += kDotLanes) {
+      const auto a = load_pack<kCount>(left, place), b = load_pack<kCount>(right, place);
+#pragma unroll
+      for (int c = 0; c < kCount; ++c) dot += static_cast<double>(a.values[c]) * b.values[c];
+    }
+    dot = warp_sum<kDotLanes>(dot);
+    if (edge < row.end && threadIdx.x % kDotLanes == 0) job.out.as<T>()[edge] = dot;
+  }
 }
 
 }  // namespace
 
 void spmm(const Context& context, const Spmm& job) {
-  if (job.x.dtype == DType::kFloat16) return spmm_of<__half>(context, job);
-  if (job.x.dtype == DType::kBFloat16) return spmm_of<__nv_bfloat16>(context, job);
-  with_real(job.x.dtype, [&](auto real) { spmm_of<decltype(real)>(context, job); });
+  RowReducing reduce(context);
+  multiply(reduce, {job});
 }
 
+// At each step, one chain gathers over the graph and the other over its transpose.
 void propagate(const Context& context, const LayerSum& job) {
+  std::vector<std::vector<Spmm>> layers(job.weights.size() - 1);
   for (size_t side = 0; side < job.sides.size(); ++side) {
-    for (const Spmm& step : job.chain(context, side)) spmm(context, step);
+    const std::vector<Spmm> chain = job.chain(context, side);
+    for (size_t step = 0; step < chain.size(); ++step) layers[step].push_back(chain[step]);
   }
+  RowReducing reduce(context);
+  for (const std::vector<Spmm>& layer : layers) multiply(reduce, layer);
+}
+
+void batch_spmm(const Context& context, const BatchSpmms& jobs) {
+  with_real(jobs[0].x.dtype, [&](auto real) {
+    using T = decltype(real);
+    const bool packs = aligned(jobs[0].x, jobs[0].out, jobs[1].x, jobs[1].out);
+    with_pack_size<T>(jobs[0].x.cols, packs, [&](auto count) {
+      using Reducer = BatchProduct<T, decltype(count)::value>;
+      RowReducing{context}(std::vector<Reducer>{{{}, jobs[0]}, {{}, jobs[1]}});
+    });
+  });
 }
 
 void sddmm(const Context& context, const Sddmm& job) {
+  require_plan(job.graph);
+  const Plan& plan = job.graph.plan;
   with_real(job.left.dtype, [&](auto real) {
-    launch(context, edge_products<decltype(real)>, threads_over(job.graph.edges), job);
+    using T = decltype(real);
+    with_pack_size<T>(job.left.cols, aligned(job.left, job.right), [&](auto count) {
+      launch(context, edge_products<T, decltype(count)::value>,
+             {plan.piece_count + warps_over(plan.short_count).blocks}, job);
+    });
   });
 }
 

@@ -1,4 +1,5 @@
 // Runs the jobs of common/rows.h. A warp owns a row, and lane l its columns l, l + 32 and so on.
+// A long row is a block's in the same way.
 #include "cuda/kernels.cuh"
 
 namespace mmrec::cuda {
@@ -12,47 +13,76 @@ struct Column {
   __device__ __forceinline__ void store(T* row, T value) const { row[column] = value; }
 };
 
-template <class T>
-struct WarpLanes {
+// With this many threads, none reads more than 80 numbers of a softmax row of 10,000 edges.
+constexpr int kLongRowThreads = 512;
+
+template <class T, int kThreads>
+struct ThreadLanes {
   using Real = T;
   using Values = T;
+  [[maybe_unused]] static constexpr int64_t kStretch = 64 * kThreads;
 
   template <class Body>
   __device__ __forceinline__ void spread(int64_t count, Body body) const {
-    for (int64_t i = lane_number(); i < count; i += kWarp) body(i);
+    for (int64_t i = threadIdx.x % kThreads; i < count; i += kThreads) body(i);
   }
   template <class Body>
   __device__ __forceinline__ void each(int64_t width, Body body) const {
     spread(width, [&](int64_t column) { body(Column<T>{column}); });
   }
-  template <class Test, class Body>
-  __device__ __forceinline__ void where(int64_t count, Test test, Body body) const {
-    for (int64_t first = 0; first < count; first += kWarp) {
-      const int64_t mine = first + lane_number();
-      unsigned passed = __ballot_sync(kAllLanes, mine < count && test(mine));
-      for (; passed; passed &= passed - 1) body(first + __ffs(passed) - 1);
-    }
+  __device__ __forceinline__ void sync() const {
+    static_assert(kThreads > kWarp, "only a long row has a barrier");
+    __syncthreads();
   }
-  __device__ __forceinline__ void sync() const { __syncwarp(); }
 
-  __device__ __forceinline__ T sum(T value) const { return warp_sum(value); }
+  __device__ __forceinline__ T sum(T value) const {
+    return reduce(value, [](T a, T b) { return a + b; });
+  }
   __device__ __forceinline__ T most(T value) const {
-    return warp_reduce(value, [](T a, T b) { return greater(a, b); });
+    return reduce(value, [](T a, T b) { return greater(a, b); });
   }
   __device__ __forceinline__ T exp(T value) const { return std::exp(value); }
   __device__ __forceinline__ T tanh(T value) const { return std::tanh(value); }
   __device__ __forceinline__ T exp_once(T value) const { return std::exp(value); }
+
+ private:
+  template <class Combine>
+  __device__ __forceinline__ T reduce(T value, Combine combine) const {
+    value = warp_reduce(value, combine);
+    if constexpr (kThreads > kWarp) {
+      constexpr int kWarps = kThreads / kWarp;
+      T(&of_warp)[kWarps] = shared_memory<T[kWarps]>();
+      if (lane_number() == 0) of_warp[threadIdx.x / kWarp] = value;
+      __syncthreads();
+      value = of_warp[threadIdx.x % kWarps];
+      __syncthreads();
+      value = warp_reduce<kWarps>(value, combine);
+    }
+    return value;
+  }
 };
 
 template <class T, class Job>
 __global__ void __launch_bounds__(kBlockThreads, 2) run_rows(const __grid_constant__ Job job) {
-  if (warp_number() < job.count()) job.run(WarpLanes<T>{}, warp_number());
+  if (warp_number() < job.count()) job.run(ThreadLanes<T, kWarp>{}, warp_number());
+}
+
+template <class T, class Job>
+__global__ void __launch_bounds__(kLongRowThreads, 1)
+    run_long_rows(const __grid_constant__ Job job) {
+  job.run(ThreadLanes<T, kLongRowThreads>{}, blockIdx.x);
 }
 
 template <class Job>
 void launch_rows(const Context& context, const Job& job) {
   with_real(job.dtype(), [&](auto real) {
-    launch(context, run_rows<decltype(real), Job>, warps_over(job.count()), job);
+    using T = decltype(real);
+    if constexpr (kLongRows<Job>) {
+      const Shape shape{job.count(), kLongRowThreads, kLongRowThreads / kWarp * sizeof(T)};
+      launch(context, run_long_rows<T, Job>, shape, job);
+    } else {
+      launch(context, run_rows<T, Job>, warps_over(job.count()), job);
+    }
   });
 }
 

@@ -34,16 +34,30 @@ struct Shape {
 inline Shape threads_over(int64_t work) { return {ceil_div(work, kBlockThreads)}; }
 inline Shape warps_over(int64_t work) { return threads_over(work * kWarp); }
 
+template <class Kernel>
+void allow_shared_bytes(Kernel* kernel, int bytes) {
+  if (bytes <= 48 * 1024) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+}
+
+// How many blocks of this kernel the device runs at once.
+template <class Kernel>
+int resident_blocks(const Context& context, Kernel* kernel, int threads, int shared_bytes) {
+  check(cudaSetDevice(context.device));
+  allow_shared_bytes(kernel, shared_bytes);
+  int multiprocessors = 0, blocks = 0;
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, context.device));
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, shared_bytes));
+  return multiprocessors * blocks;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(const Context& context, void (*kernel)(Parameters...), Shape shape,
             Arguments... arguments) {
   if (shape.blocks == 0) return;
   if (shape.blocks > INT32_MAX) throw std::length_error("the input is too large for one launch");
   const cudaStream_t stream = stream_of(context);
-  if (shape.shared_bytes > 48 * 1024) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               shape.shared_bytes));
-  }
+  allow_shared_bytes(kernel, shape.shared_bytes);
   MMREC_LAUNCH(kernel, shape.blocks, shape.threads, shape.shared_bytes, stream, arguments...);
   check(cudaGetLastError());
 }
@@ -54,18 +68,19 @@ __device__ __forceinline__ int64_t thread_number() {
 __device__ __forceinline__ int64_t warp_number() { return thread_number() / kWarp; }
 __device__ __forceinline__ int lane_number() { return threadIdx.x % kWarp; }
 
-// Every lane gets the same bits, since each step combines the same two values on both sides.
-template <class T, class Combine>
+// Over each run of kLanes lanes. They all get the same bits, since each step combines the same two
+// values on both sides.
+template <int kLanes = kWarp, class T, class Combine>
 __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
   }
   return value;
 }
 
-template <class T>
+template <int kLanes = kWarp, class T>
 __device__ __forceinline__ T warp_sum(T value) {
-  return warp_reduce(value, [](T a, T b) { return a + b; });
+  return warp_reduce<kLanes>(value, [](T a, T b) { return a + b; });
 }
 
 // The inner product in float64, by a whole warp.

@@ -14,8 +14,8 @@ constexpr int kStages = 3;
 constexpr int kFilterThreads = kTile;
 constexpr int kRowHalves = kChunk + 8;  // 80 bytes, so that eight rows fall in eight sets of banks
 constexpr int kMaxShares = 32;
-// Queries go in batches whose lists take about this much for each multiprocessor.
-constexpr int64_t kListBytes = 4 << 20;
+// Queries go in batches whose lists take about this much for each block that the device holds.
+constexpr int64_t kListBytes = 2 << 20;
 
 struct FilterMemory {
   __half queries[kStages][kTile][kRowHalves];
@@ -252,12 +252,11 @@ void topk_of(const Context& context, const Search& search) {
                               ? items
                               : rounded<T>(context, search.queries, search.query_norms);
 
-  // Few queries would leave the device idle, so the items are shared out until there are two blocks
-  // a multiprocessor. Each share must find its own floor, so it gets four tiles at least.
-  int multiprocessors = 0;
-  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, context.device));
+  // Few queries would leave the device idle, so the items are shared out until it holds no more
+  // blocks. Each share must find its own floor, so it gets four tiles at least.
+  const int resident = resident_blocks(context, filter<T>, kFilterThreads, sizeof(FilterMemory));
   const int64_t tiles = ceil_div(search.items.rows, kTile);
-  const int64_t wanted = 2 * multiprocessors / ceil_div(search.queries.rows, kTile);
+  const int64_t wanted = resident / ceil_div(search.queries.rows, kTile);
   const int64_t share_tiles =
       ceil_div(tiles, greater<int64_t>(1, lesser(lesser<int64_t>(wanted, kMaxShares), tiles / 4)));
   const int shares = ceil_div(tiles, share_tiles);
@@ -266,7 +265,7 @@ void topk_of(const Context& context, const Search& search) {
   const int64_t query_bytes =
       shares * capacity * (sizeof(float) + sizeof(int32_t) + sizeof(double));
   const int64_t batch_queries =
-      lesser(search.queries.rows, round_up(1 + multiprocessors * kListBytes / query_bytes, kTile));
+      lesser(search.queries.rows, round_up(1 + resident * kListBytes / query_bytes, kTile));
   const int64_t lists = batch_queries * shares;
   const ShortlistStore store{context.allocate<float>(lists * capacity),
                              context.allocate<int32_t>(lists * capacity),

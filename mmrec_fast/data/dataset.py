@@ -185,7 +185,7 @@ class Dataset:
 
     def share(self, team: Team) -> "Dataset":
         """This process's users of a training set, with their rows."""
-        if team.size == 1:
+        if team.alone:
             return self
         if self.shape[0] < team.size:
             raise ValueError(f"{team.size} processes need a user each, got {self.shape[0]}")

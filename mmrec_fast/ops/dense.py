@@ -41,9 +41,9 @@ def matmul(
 
 
 def transpose(x: Tensor) -> Tensor:
-    """x.T, contiguous."""
+    """x.T, in the layout that `matmul` reads fastest: a view on a GPU, and contiguous on the CPU."""
     if native.backend_for(x.device).is_cuda:
-        return x.T.contiguous()
+        return x.T
     out = empty(x.shape[::-1], x.dtype, x.device)
     native.run("transpose", x.device, x.contiguous(), out)
     return out

@@ -6,20 +6,21 @@ product moves outside the sum, so each gradient is one more weighted gather.
 """
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from mmrec_fast import checks, native
-from mmrec_fast.graph import Graph, require_graph
+from mmrec_fast.graph import Graph, both_ways, require_graph
 from mmrec_fast.memory import empty
 from mmrec_fast.ops.library import define
 from mmrec_fast.ops.sampling import Seed, seed_tensor
 
 
 def _gather(
-    csr: tuple, kind: tuple, scores: tuple, rule: tuple, x: Tensor, factors: Tensor | None = None
+    csr: list, kind: tuple, scores: tuple, rule: tuple, x: Tensor, factors: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
     """See GatGather in csrc/common/gat.h. `kind` is (transposed, sloped), and `rule` starts with logs."""
     totals = torch.empty_like(scores[0])
@@ -27,7 +28,7 @@ def _gather(
     native.run(
         "gat_gather",
         x.device,
-        *csr,
+        csr,
         *kind,
         *scores,
         *rule,
@@ -40,10 +41,7 @@ def _gather(
 
 
 def _gat(
-    indptr: Tensor,
-    indices: Tensor,
-    t_indptr: Tensor,
-    t_indices: Tensor,
+    structure: Sequence[Tensor],
     x: Tensor,
     row_scores: Tensor,
     column_scores: Tensor,
@@ -51,18 +49,16 @@ def _gat(
     slope: float,
     dropout: float,
 ) -> tuple[Tensor, Tensor]:
-    csr, scores, logs = (indptr, indices), (row_scores, column_scores), torch.empty_like(row_scores)
-    native.run("gat_normalise", x.device, *csr, *scores, slope, logs)
+    csr, scores = both_ways(structure)[0], (row_scores, column_scores)
+    logs = torch.empty_like(row_scores)
+    native.run("gat_normalise", x.device, csr, *scores, slope, logs)
     out, totals = _gather(csr, (False, False), scores, (logs, slope, dropout, seed), x)
     # A row's total is 1 but for the rounding of its log, which would not cancel in the gradients.
     return out.div_(totals.masked_fill_(totals == 0, 1)[:, :, None]), logs
 
 
 def _gradients(
-    indptr: Tensor,
-    indices: Tensor,
-    t_indptr: Tensor,
-    t_indices: Tensor,
+    structure: Sequence[Tensor],
     x: Tensor,
     row_scores: Tensor,
     column_scores: Tensor,
@@ -74,9 +70,9 @@ def _gradients(
     dropout: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     grad, rule = grad.contiguous(), (logs, slope, dropout, seed)
-    scores, transpose = (row_scores, column_scores), (t_indptr, t_indices)
+    scores, (csr, transpose) = (row_scores, column_scores), both_ways(structure)
     d = (grad * out).sum(2)
-    sums, totals = _gather((indptr, indices), (False, True), scores, rule, x)
+    sums, totals = _gather(csr, (False, True), scores, rule, x)
     row_grad = sums.addcmul_(out, totals[:, :, None], value=-1).mul_(grad).sum(2)
     del sums
     sums, totals = _gather(transpose, (True, True), scores[::-1], rule, grad, d)
@@ -86,28 +82,30 @@ def _gradients(
 
 
 def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
+    structure, *tensors, slope, dropout = inputs
     ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(*inputs[:8], *output)
-    ctx.rule = inputs[8:]
+    ctx.save_for_backward(*structure, *tensors, *output)
+    ctx.structure_length, ctx.rule = len(structure), (slope, dropout)
 
 
 def _backward(ctx: Any, grad: Tensor, _: Any) -> tuple:
-    return *[None] * 4, *_gradients_op(*ctx.saved_tensors, grad, *ctx.rule), *[None] * 3
+    saved, length = ctx.saved_tensors, ctx.structure_length
+    grads = _gradients_op(saved[:length], *saved[length:], grad, *ctx.rule)
+    return [None] * length, *grads, None, None, None
 
 
-_op = define(
-    "gat",
-    _gat,
-    lambda *a: (a[4].new_empty(a[5].shape[0], *a[4].shape[1:]), torch.empty_like(a[5])),
-    _backward,
-    _save,
-)
-_gradients_op = define(
-    "gat_gradients",
-    _gradients,
-    lambda *a: tuple(map(torch.empty_like, a[4:7])),
-    of="graph attention",
-)
+def _fake_gat(_: Any, x: Tensor, row_scores: Tensor, *__: Any) -> tuple[Tensor, Tensor]:
+    return x.new_empty(row_scores.shape[0], *x.shape[1:]), torch.empty_like(row_scores)
+
+
+def _fake_gradients(
+    _: Any, x: Tensor, row_scores: Tensor, column_scores: Tensor, *__: Any
+) -> tuple:
+    return tuple(map(torch.empty_like, (x, row_scores, column_scores)))
+
+
+_op = define("gat", _gat, _fake_gat, _backward, _save)
+_gradients_op = define("gat_gradients", _gradients, _fake_gradients, of="graph attention")
 
 
 def gat(
@@ -141,6 +139,7 @@ def gat(
         raise ValueError(f"dropout must be at least 0 and below 1, got {dropout!r}")
     dtype = checks.common_dtype("x and the scores", x, row_scores, column_scores)
     tensors = (checks.summable(t, dtype) for t in (x, row_scores, column_scores))
-    pattern = (graph.indptr, graph.indices, graph.T.indptr, graph.T.indices)
     seed = seed_tensor(seed if dropout else 0, graph.device)
-    return _op(*pattern, *tensors, seed, float(negative_slope), float(dropout))[0].to(dtype)
+    return _op(graph.structure(), *tensors, seed, float(negative_slope), float(dropout))[0].to(
+        dtype
+    )

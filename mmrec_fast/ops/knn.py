@@ -66,7 +66,7 @@ def knn(
     if len(x) and k > most:
         raise ValueError(f"k must be at most {most:,} for {len(x):,} rows, got {k:,}")
     inputs = (searchable("x", x, x.dtype), k, bool(include_self))
-    return _op(*inputs) if team.size == 1 else _shared_knn(*inputs, team)
+    return _op(*inputs) if team.alone else _shared_knn(*inputs, team)
 
 
 def knn_graph(x: Tensor, k: int, include_self: bool = True) -> Graph:

@@ -65,11 +65,9 @@ def _autograd_function(name: str, run: Any, backward: Any, save: Any) -> Any:
         return flat if count is None else ([*flat[:count]], *flat[count:])
 
     def forward(ctx: Any, count: int | None, *flat: Any) -> Any:
-        ctx.list_length, wanted = count, ctx.needs_input_grad
-        output = run(*nested(count, flat))
-        ctx.needs_input_grad = nested(count, wanted[1:])
-        save(ctx, nested(count, flat), output)
-        ctx.needs_input_grad = wanted
+        ctx.list_length, inputs = count, nested(count, flat)
+        output = run(*inputs)
+        save(ctx, inputs, output)
         return output
 
     def gradients(ctx: Any, *grads: Any) -> tuple:

@@ -10,11 +10,10 @@ from typing import Any
 from torch import Tensor
 
 from mmrec_fast import checks, native
-from mmrec_fast.graph import Graph, require_graph
+from mmrec_fast.graph import Graph, both_ways, require_graph
 from mmrec_fast.memory import empty
 from mmrec_fast.ops.library import define
 
-Csr = tuple[Tensor, Tensor, Tensor]
 LayerWeights = Sequence[float] | Tensor | None
 
 
@@ -25,118 +24,124 @@ def _readable(x: Tensor) -> Tensor:
     return x.contiguous()
 
 
-def _layer_sums(graphs: list[Csr], tables: list[Tensor], weights: Sequence[float]) -> list[Tensor]:
-    sides = [
-        [*graph, table, empty(table.shape, table.dtype, table.device)]
-        for graph, table in zip(graphs, map(_readable, tables), strict=True)
-    ]
-    native.run("propagate", tables[0].device, sides, list(weights))
-    return [checks.cast(side[-1], tables[0].dtype) for side in sides]
+def _transposed(structure: Sequence[Tensor]) -> list[Tensor]:
+    own, transposed = both_ways(structure)
+    return transposed + own
 
 
-def _spmm(
-    indptr: Tensor,
-    indices: Tensor,
-    weights: Tensor,
-    t_indptr: Tensor,
-    t_indices: Tensor,
-    t_weights: Tensor,
-    x: Tensor,
-) -> Tensor:
+def _spmm(structure: Sequence[Tensor], weights: Tensor, t_weights: Tensor, x: Tensor) -> Tensor:
     table = _readable(x)
-    out = empty((len(indptr) - 1, x.shape[1]), table.dtype, x.device)
-    native.run("spmm", x.device, indptr, indices, weights, table, out)
+    out = empty((len(structure[0]) - 1, x.shape[1]), table.dtype, x.device)
+    native.run("spmm", x.device, both_ways(structure)[0], weights, table, out)
     return checks.cast(out, x.dtype)
 
 
+def _fake_spmm(
+    structure: Sequence[Tensor], weights: Tensor, t_weights: Tensor, x: Tensor
+) -> Tensor:
+    return x.new_empty(structure[0].shape[0] - 1, x.shape[1])
+
+
 def _spmm_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:6], inputs[6] if ctx.needs_input_grad[2] else None)
+    structure, weights, t_weights, x = inputs
+    ctx.save_for_backward(*structure, weights, t_weights, x if weights.requires_grad else None)
 
 
 def _spmm_backward(ctx: Any, grad: Tensor) -> tuple:
-    *graph, x = ctx.saved_tensors
+    *structure, weights, t_weights, x = ctx.saved_tensors
+    _, wants_weights, _, wants_x = ctx.needs_input_grad
     weights_grad = x_grad = None
-    if ctx.needs_input_grad[2]:
-        dtype = graph[2].dtype
-        weights_grad = _sddmm_op(graph[0], graph[1], grad.to(dtype), x.to(dtype))
-    if ctx.needs_input_grad[6]:
-        x_grad = _spmm_op(*graph[3:], *graph[:3], grad)
-    return None, None, weights_grad, None, None, None, x_grad
+    if wants_weights:
+        weights_grad = _sddmm_op(structure, grad.to(weights.dtype), x.to(weights.dtype))
+    if wants_x:
+        x_grad = _spmm_op(_transposed(structure), t_weights, weights, grad)
+    return [None] * len(structure), weights_grad, None, x_grad
 
 
-def _sddmm(indptr: Tensor, indices: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    out = empty(indices.shape, left.dtype, left.device)
-    native.run("sddmm", left.device, indptr, indices, left.contiguous(), right.contiguous(), out)
+def _sddmm(structure: Sequence[Tensor], left: Tensor, right: Tensor) -> Tensor:
+    graph, out = both_ways(structure)[0], empty(structure[1].shape, left.dtype, left.device)
+    native.run("sddmm", left.device, graph, None, left.contiguous(), right.contiguous(), out)
     return out
 
 
+def _layer_sums(
+    structure: Sequence[Tensor],
+    edge_weights: list[Tensor],
+    layer_weights: Sequence[float],
+    tables: list[Tensor],
+) -> list[Tensor]:
+    """The first table gathers over the graph, and a second over its transpose."""
+    sides = [
+        [graph, weights, table, empty(table.shape, table.dtype, table.device)]
+        for graph, weights, table in zip(
+            both_ways(structure), edge_weights, map(_readable, tables), strict=False
+        )
+    ]
+    native.run("propagate", tables[0].device, sides, list(layer_weights))
+    return [checks.cast(out, tables[0].dtype) for *_, out in sides]  # type: ignore[arg-type]
+
+
 def _propagate(
-    indptr: Tensor,
-    indices: Tensor,
+    structure: Sequence[Tensor],
     weights: Tensor,
-    t_indptr: Tensor,
-    t_indices: Tensor,
     t_weights: Tensor,
     layer_weights: Sequence[float],
     x: Tensor,
 ) -> Tensor:
-    return _layer_sums([(indptr, indices, weights)], [x], layer_weights)[0]
+    return _layer_sums(structure, [weights], layer_weights, [x])[0]
 
 
 def _propagate_bipartite(
-    indptr: Tensor,
-    indices: Tensor,
+    structure: Sequence[Tensor],
     weights: Tensor,
-    t_indptr: Tensor,
-    t_indices: Tensor,
     t_weights: Tensor,
     layer_weights: Sequence[float],
     users: Tensor,
     items: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    graphs = [(indptr, indices, weights), (t_indptr, t_indices, t_weights)]
-    users, items = _layer_sums(graphs, [users, items], layer_weights)
+    users, items = _layer_sums(structure, [weights, t_weights], layer_weights, [users, items])
     return users, items
 
 
 def _layer_sum_save(ctx: Any, inputs: tuple, output: Any) -> None:
-    ctx.save_for_backward(*inputs[:6])
-    ctx.layer_weights = inputs[6]
+    structure, weights, t_weights, ctx.layer_weights, *_tables = inputs
+    ctx.save_for_backward(*structure, weights, t_weights)
 
 
 def _propagate_backward(ctx: Any, grad: Tensor) -> tuple:
-    graph = ctx.saved_tensors
-    return *[None] * 7, _propagate_op(*graph[3:], *graph[:3], ctx.layer_weights, grad)
+    *structure, weights, t_weights = ctx.saved_tensors
+    x_grad = _propagate_op(_transposed(structure), t_weights, weights, ctx.layer_weights, grad)
+    return [None] * len(structure), None, None, None, x_grad
 
 
 def _bipartite_backward(ctx: Any, *grads: Tensor) -> tuple:
-    return *[None] * 7, *_bipartite_op(*ctx.saved_tensors, ctx.layer_weights, *grads)
+    *structure, weights, t_weights = ctx.saved_tensors
+    table_grads = _bipartite_op(structure, weights, t_weights, ctx.layer_weights, *grads)
+    return [None] * len(structure), None, None, None, *table_grads
 
 
-_spmm_op = define(
-    "spmm",
-    _spmm,
-    lambda *a: a[6].new_empty(a[0].shape[0] - 1, a[6].shape[1]),
-    _spmm_backward,
-    _spmm_save,
-)
+def _like(x: Tensor) -> Tensor:
+    return x.new_empty(x.shape)
+
+
+_spmm_op = define("spmm", _spmm, _fake_spmm, _spmm_backward, _spmm_save)
 _sddmm_op = define(
     "sddmm",
     _sddmm,
-    lambda indptr, indices, left, right: left.new_empty(indices.shape),
+    lambda structure, left, right: left.new_empty(structure[1].shape),
     of="a graph's values",
 )
 _propagate_op = define(
     "propagate",
     _propagate,
-    lambda *a: a[7].new_empty(a[7].shape),
+    lambda structure, weights, t_weights, layer_weights, x: _like(x),
     _propagate_backward,
     _layer_sum_save,
 )
 _bipartite_op = define(
     "propagate_bipartite",
     _propagate_bipartite,
-    lambda *a: (a[7].new_empty(a[7].shape), a[8].new_empty(a[8].shape)),
+    lambda structure, weights, t_weights, layer_weights, users, items: (_like(users), _like(items)),
     _bipartite_backward,
     _layer_sum_save,
 )
@@ -166,27 +171,27 @@ def layer_weights(layers: int | None, weights: LayerWeights) -> list[float] | Te
     return weights  # type: ignore[return-value]
 
 
-def _product(graph: Graph, operands: tuple, x: Tensor) -> Tensor:
-    out = _spmm_op(*operands, x)
+def _product(graph: Graph, edge_weights: tuple[Tensor, ...], x: Tensor) -> Tensor:
+    out = _spmm_op(graph.structure(), *edge_weights, x)
     return graph.team.total(out) if graph.transposed else out
 
 
 def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tensor) -> list[Tensor]:
     dtype = tables[0].dtype
     wide = checks.sum_dtype(dtype)
-    operands = graph.operands(wide)
+    edge_weights = graph.weights_both_ways(wide)
     if (
         isinstance(weights, list)
         and len(weights) > 1
-        and not (graph.shard or operands[2].requires_grad)
+        and not (graph.shard or edge_weights[0].requires_grad)
     ):
         if len(tables) == 1:
-            return [_propagate_op(*operands, weights, *tables)]
-        return list(_bipartite_op(*operands, weights, *tables))
+            return [_propagate_op(graph.structure(), *edge_weights, weights, *tables)]
+        return list(_bipartite_op(graph.structure(), *edge_weights, weights, *tables))
 
     # The gradient of a learned edge or layer weight needs each layer's table, so autograd keeps them.
     # A sharded graph's processes must meet after each layer.
-    graphs = [(graph, operands), (graph.T, operands[3:] + operands[:3])][: len(tables)]
+    graphs = [(graph, edge_weights), (graph.T, edge_weights[::-1])][: len(tables)]
     bases = [table.to(wide) for table in tables]
     sums = [weights[-1] * base for base in bases]
     for layer in reversed(range(len(weights) - 1)):
@@ -201,7 +206,7 @@ def spmm(graph: Graph, x: Tensor) -> Tensor:
     """graph @ x."""
     require_graph("graph", graph)
     checks.table("x", x, rows=graph.shape[1], device=graph.device)
-    return _product(graph, graph.operands(checks.sum_dtype(x.dtype)), x)
+    return _product(graph, graph.weights_both_ways(checks.sum_dtype(x.dtype)), x)
 
 
 def propagate(

@@ -1,16 +1,18 @@
 """The softmax loss over a graph's edges, a block of users at a time.
 
 A block's scores turn into their own gradient in place, so the gradients are made with the loss, and
-nothing that is users × items is held or computed twice.
+nothing that is users × items is held or computed twice. The scores of the users' own items are inner
+products along edges, and their part of the gradients is a sparse product.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from mmrec_fast import checks, native
-from mmrec_fast.graph import Graph, require_graph
+from mmrec_fast.graph import Graph, both_ways, require_graph
 from mmrec_fast.memory import empty
 from mmrec_fast.ops.dense import matmul, transpose
 from mmrec_fast.ops.faults import run_checked
@@ -24,106 +26,119 @@ _BLOCK_SCORES = {False: 1 << 22, True: 1 << 26}  # by whether the device is a GP
 _FEWEST_BLOCK_USERS = 48
 
 
-def _shapes(user_table: Tensor, item_table: Tensor, users: Tensor, wanted: bool) -> list[tuple]:
-    """Of the loss, and of its gradients by the batch's rows and by the item table."""
-    counts = (users.shape[0], item_table.shape[0]) if wanted else (0, 0)
-    return [(), *((count, user_table.shape[1]) for count in counts)]
-
-
 def _forward(
+    structure: Sequence[Tensor],
+    edge_numbers: Tensor,
     user_table: Tensor,
     item_table: Tensor,
     users: Tensor,
-    wanted: bool,
-    indptr: Tensor,
-    indices: Tensor,
-    t_indptr: Tensor,
-    t_indices: Tensor,
     candidates: Tensor | None,
     log_weights: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The loss is summed over the edges."""
+    wanted: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """The loss, summed over the edges, and how often each user is in the batch. Then the gradients
+    by the edges' scores, and those that the candidates' scores give the batch's rows and the
+    candidates' rows. The last two are empty unless they are `wanted`."""
     device, dtype, width = users.device, user_table.dtype, user_table.shape[1]
-    keys = item_table if candidates is None else item_table[candidates]
-    columns = transpose(keys)
+    graph = both_ways(structure)[0]
     # A bad user is reported by the kernel, and adds nothing.
     rows = users.clamp(0, len(user_table) - 1)
-    losses, user_grads = keys.new_empty(len(users)), empty((len(users), width), dtype, device)
-    key_grads = None if len(users) else torch.zeros_like(columns)
-    logs = keys.new_empty(len(user_table), dtype=torch.float64)
+    repeats = edge_numbers.new_zeros(len(user_table)).index_add_(0, rows, (rows == users).int())
+    edge_scores, slopes = (empty(edge_numbers.shape, dtype, device) for _ in range(2))
+    native.run("sddmm", device, graph, repeats, user_table, item_table, edge_scores)
+    slopes.zero_()
+
+    keys = item_table if candidates is None else item_table.index_select(0, candidates)
+    columns = transpose(keys)
+    losses, query_grads = keys.new_empty(len(users)), empty((len(users), width), dtype, device)
+    key_grads = None
     most = _BLOCK_SCORES[native.backend_for(device).is_cuda] // max(1, len(keys))
     blocks = -(-len(users) // max(_FEWEST_BLOCK_USERS, most))
     parts = [
         x.tensor_split(blocks) if blocks > 1 else [x]
-        for x in (users, rows, losses, user_grads)
+        for x in (users, rows, losses, query_grads)
         if blocks
     ]
     for batch, batch_rows, loss, grad in zip(*parts, strict=True):
         queries = user_table.index_select(0, batch_rows)
         scores = matmul(queries, columns, addend=log_weights)
-        inputs = (indptr, indices, batch, user_table, item_table, candidates)
-        run_checked("softmax_users", device, *inputs, scores, logs, loss, grad)
+        inputs = (graph, batch, repeats, candidates, edge_scores)
+        run_checked("softmax_users", device, *inputs, scores, loss, slopes)
         if wanted:
-            matmul(scores, keys, addend=grad, out=grad)
+            matmul(scores, keys, out=grad)
             key_grads = matmul(queries, scores, transposed=True, addend=key_grads, out=key_grads)
-    total = (
-        losses.cumsum(0, dtype=torch.float64)[-1:].sum().to(dtype)
-    )  # in one order on any number of threads
-    if not wanted or key_grads is None:
-        return total, keys.new_empty(0, width), keys.new_empty(0, width)
-
-    item_grads = transpose(key_grads)
-    if candidates is not None:  # a candidate's repeats have equal gradients, so order cannot matter
-        table = empty(item_table.shape, dtype, device).zero_()
-        item_grads = table.index_add_(0, candidates, item_grads)
-    repeats = indptr.new_zeros(len(user_table)).index_add_(0, rows, (rows == users).int())
-    inputs = (indptr, indices, t_indptr, t_indices, repeats, user_table)
-    native.run("softmax_items", device, *inputs, item_table, logs, item_grads)
-    return total, user_grads, item_grads
+    # A running sum takes one order on any number of threads.
+    total = losses.cumsum(0, dtype=torch.float64)[-1:].sum().to(dtype)
+    if not wanted:
+        return total, repeats, slopes, keys.new_empty(0, width), keys.new_empty(0, width)
+    key_grads = torch.zeros_like(keys) if key_grads is None else transpose(key_grads).contiguous()
+    return total, repeats, slopes, query_grads, key_grads
 
 
-def _gradients(
-    count: int, users: Tensor, user_grads: Tensor, item_grads: Tensor, factor: Tensor
-) -> tuple[Tensor, Tensor]:
-    table = empty((count, user_grads.shape[1]), factor.dtype, factor.device).zero_()
-    table.index_add_(0, users.clamp(0, count - 1), user_grads * factor)
-    return table, torch.mul(
-        item_grads, factor, out=empty(item_grads.shape, factor.dtype, factor.device)
+def _fake_forward(
+    structure: Sequence[Tensor],
+    edge_numbers: Tensor,
+    user_table: Tensor,
+    item_table: Tensor,
+    users: Tensor,
+    candidates: Tensor | None,
+    log_weights: Tensor | None,
+    wanted: bool,
+) -> tuple[Tensor, ...]:
+    keys = item_table if candidates is None else candidates
+    return (
+        user_table.new_empty(()),
+        edge_numbers.new_empty(user_table.shape[0]),
+        user_table.new_empty(edge_numbers.shape),
+        user_table.new_empty(users.shape[0] if wanted else 0, user_table.shape[1]),
+        user_table.new_empty(keys.shape[0] if wanted else 0, user_table.shape[1]),
     )
 
 
+def _gradients(
+    structure: Sequence[Tensor],
+    edge_numbers: Tensor,
+    user_table: Tensor,
+    item_table: Tensor,
+    users: Tensor,
+    candidates: Tensor | None,
+    repeats: Tensor,
+    slopes: Tensor,
+    query_grads: Tensor,
+    key_grads: Tensor,
+    loss_grad: Tensor,
+) -> tuple[Tensor, Tensor]:
+    tables = (user_table, item_table)
+    user_grad, item_grad = (empty(table.shape, table.dtype, table.device) for table in tables)
+    edges = (*both_ways(structure), edge_numbers, repeats, slopes)
+    native.run("batch_spmm", users.device, *edges, loss_grad, *tables, user_grad, item_grad)
+    # The repeats of a user or of a candidate have equal gradients, so their order cannot matter.
+    user_grad.index_add_(0, users.clamp(0, len(user_table) - 1), query_grads * loss_grad)
+    if candidates is None:
+        return user_grad, item_grad.addcmul_(key_grads, loss_grad)
+    return user_grad, item_grad.index_add_(0, candidates, key_grads * loss_grad)
+
+
+def _fake_gradients(_: Any, __: Any, user_table: Tensor, item_table: Tensor, *___: Any) -> tuple:
+    return torch.empty_like(user_table), torch.empty_like(item_table)
+
+
 def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
+    structure, *tensors, _log_weights, _wanted = inputs
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
-    ctx.count = inputs[0].shape[0]
-    ctx.save_for_backward(inputs[2], *output[1:], *inputs[:2])
+    ctx.structure_length = len(structure)
+    ctx.save_for_backward(*structure, *tensors, *output[1:])
 
 
 def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple:
-    if grad is None:
-        return (None,) * 10
-    *saved, user_table, item_table = ctx.saved_tensors
-    if torch.is_grad_enabled():  # so that a second derivative raises, and is not silently zero
-        grad = grad + 0 * (user_table.sum() + item_table.sum())
-    return *_gradients_op(ctx.count, *saved, grad), *[None] * 8
+    saved, length = ctx.saved_tensors, ctx.structure_length
+    grads = (None, None) if grad is None else _gradients_op(saved[:length], *saved[length:], grad)
+    return [None] * length, None, *grads, None, None, None, None
 
 
-_op = define(
-    "softmax_loss",
-    _forward,
-    lambda *a: tuple(a[0].new_empty(shape) for shape in _shapes(*a[:4])),
-    _backward,
-    _save,
-)
-_gradients_op = define(
-    "softmax_gradients",
-    _gradients,
-    lambda count, _, rows, items, __: (
-        rows.new_empty(count, rows.shape[1]),
-        torch.empty_like(items),
-    ),
-    of="the softmax loss",
-)
+_op = define("softmax_loss", _forward, _fake_forward, _backward, _save)
+_gradients_op = define("softmax_gradients", _gradients, _fake_gradients, of="the softmax loss")
 
 
 def _uniforms(seed: Tensor, count: int) -> Tensor:
@@ -182,6 +197,7 @@ def softmax_loss(
         drawn = (candidates, weights.log().to(dtype)[None])
     tables = [checks.summable(table, dtype) for table in (user_table, item_table)]
     wanted = torch.is_grad_enabled() and any(table.requires_grad for table in tables)
-    edges = (graph.indptr, graph.indices, graph.T.indptr, graph.T.indices)
-    total = _op(*tables, users, wanted, *edges, *drawn)[0]
+    total = _op(graph.structure(), graph.transposed_edge_numbers(), *tables, users, *drawn, wanted)[
+        0
+    ]
     return total / graph.degrees(users.clamp(0, count - 1)).sum().clamp_min(1)

@@ -144,7 +144,9 @@ def test_a_mistake_gets_one_line(capsys, shop_files, shop_run, tmp_path, command
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_a_stopped_process_resumes_to_the_same_bits(capsys, shop_files, tmp_path, stop):
+def test_a_stopped_process_resumes_to_the_same_bits(
+    capsys, shop_files, tmp_path, stop, real_device
+):
     train = [
         "train",
         shop_files / "orders.csv",
@@ -154,6 +156,7 @@ def test_a_stopped_process_resumes_to_the_same_bits(capsys, shop_files, tmp_path
         "patience=80",
         "--set",
         "batch_size=64",
+        f"--device={real_device}",
     ]
     command = [
         sys.executable,

@@ -27,7 +27,9 @@ class EmulatedBackend:
         self.reset(0)
 
     def reset(self, seed):
-        """Each call takes the next schedule, from `seed` on."""
+        """Each call takes the next schedule, from `seed` on. The counts start again."""
+        self.launches = 0
+        self.most_loads = 0  # by one thread from one buffer, if the library was built to count them
         self.seed = seed
         self.multiprocessors = 132
 
@@ -82,8 +84,10 @@ class EmulatedBackend:
         try:
             pickle.dump(request, self.worker.stdin)
             self.worker.stdin.flush()
-            contents = pickle.load(self.worker.stdout)
+            contents, launches, most_loads = pickle.load(self.worker.stdout)
         except (EOFError, BrokenPipeError):
             raise KernelCrash(f"{kernel}, schedule {self.seed}:\n{self.close()}") from None
+        self.launches += launches
+        self.most_loads = max(self.most_loads, most_loads)
         for tensor, content in zip(tensors, contents, strict=True):
             ctypes.memmove(tensor.data_ptr(), content, len(content))

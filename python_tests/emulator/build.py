@@ -14,6 +14,8 @@ CSRC = HERE.parents[1] / "csrc"
 COMPILER = os.environ.get("CXX", "g++")
 COMMON = ["-std=c++17", "-fPIC", "-w", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# See counting.cpp. The last flag keeps a 16-byte load whole, as it is on a GPU.
+COUNT_LOADS = ["-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-fno-tree-sra"]
 
 
 def compiler(*arguments):
@@ -31,12 +33,12 @@ def _cached(cache, key, suffix, *arguments):
     return target
 
 
-def build(cache, csrc=CSRC):
+def build(cache, csrc=CSRC, instrument=SANITIZE):
     """The path of the emulated extension for the sources in `csrc`."""
     includes = [HERE, csrc, pybind11.get_include(), sysconfig.get_path("include")]
-    units = {source: ["-O1", "-g1", *SANITIZE] for source in sorted(csrc.glob("cuda/*.cu"))}
+    units = {source: ["-O1", "-g1", *instrument] for source in sorted(csrc.glob("cuda/*.cu"))}
     units[csrc / "bindings.cpp"] = ["-O0", '-DMMREC_CUDA_ARCHITECTURES="emulated"']
-    units[HERE / "device.cpp"] = ["-O2"]
+    units |= {source: ["-O2"] for source in sorted(HERE.glob("*.cpp"))}
 
     def compile_unit(source):
         flags = [*COMMON, *units[source]]

@@ -126,6 +126,7 @@ void fail(const char* why) {
 
 void run_grid(int64_t blocks, int threads, int shared_bytes, const std::function<void()>& kernel) {
   if (threads % kWarp) fail("a block must be whole warps");
+  count_launch();
   running_kernel = &kernel;
   block_size.x = threads;
   shared_size = shared_bytes;
@@ -136,6 +137,7 @@ void run_grid(int64_t blocks, int threads, int shared_bytes, const std::function
   for (const unsigned block : order) {
     block_index.x = block;
     std::memset(shared, kPoison, shared_size);
+    count_next_block();
     run_block(threads);
   }
   std::free(shared);

@@ -33,6 +33,10 @@ void start_copy(void* shared, const void* bytes16);
 void commit_copies();
 void wait_copies(size_t pending);
 
+// See counting.cpp.
+void count_launch();
+void count_next_block();
+
 void multiply_add(float (&sums)[4], Posts fragments);
 
 }  // namespace emulator

@@ -21,20 +21,26 @@ def search():
     test_topk.check_topk(queries, torch.randn(1300, 70), 20, CPU)
 
 
+def hubs():
+    test_propagate.test_hubs(CPU, 16)
+
+
 CHECKS = {
     "topk.cu": search,
     "shortlist.cuh": search,
     "bpr.cu": lambda: test_bpr.test_loss_and_gradients(CPU, 64, 2, 700),
     "gat.cu": lambda: test_gat.test_heads_and_widths(CPU, 12, 8),
     "rows.cu": lambda: test_softmax.test_against_the_twin(CPU, 70, 33, None),
-    "propagate.cu": lambda: test_propagate.test_hubs(CPU, 16),
+    "propagate.cu": hubs,
+    "reduce_rows.cuh": hubs,
 }
 OFF_BY_ONE = [
     ("propagate.cu", "edges.end - 1", "edges.end"),
-    ("propagate.cu", "place.row >= job.graph.rows", "place.row > job.graph.rows"),
-    ("gat.cu", "place.row >= job.graph.rows", "place.row > job.graph.rows"),
+    ("reduce_rows.cuh", "number >= plan.short_count", "number > plan.short_count"),
+    ("reduce_rows.cuh", "other < piece.count", "other <= piece.count"),
+    ("reduce_rows.cuh", "arrivals[first_slot] = 0", "arrivals[first_slot] = 1"),
+    ("gat.cu", "first + kInFlight,", "first + kInFlight + 1,"),
     ("rows.cu", "warp_number() < job.count()", "warp_number() <= job.count()"),
-    ("rows.cu", "__ffs(passed) - 1", "__ffs(passed)"),
     ("bpr.cu", "b >= triples.count", "b > triples.count"),
     ("bpr.cu", "__ffs(hits) - 1", "__ffs(hits)"),
     ("topk.cu", "item < search.items.rows", "item <= search.items.rows"),

@@ -14,12 +14,16 @@ libc.malloc.argtypes = [ctypes.c_size_t]
 libc.free.argtypes = [ctypes.c_void_p]
 
 
-def call(kernels, name, arguments, poison):
-    """A tensor is (bytes, address modulo 16, rows, columns, dtype). Returns each one's new bytes."""
+def call(emulator, kernels, name, arguments, poison):
+    """A tensor is (bytes, address modulo 16, rows, columns, dtype).
+
+    Returns each one's new bytes, the number of launches, and the most loads of any thread and buffer.
+    """
     blocks, tensors = [], []
 
     def allocate(size):
         blocks.append(libc.malloc(size))
+        emulator.emulator_watch(ctypes.c_void_p(blocks[-1]), ctypes.c_size_t(size))
         return ctypes.memset(blocks[-1], poison, size)
 
     def place(argument):
@@ -35,22 +39,24 @@ def call(kernels, name, arguments, poison):
 
     getattr(kernels, name)((1, 0, 0, allocate), *map(place, arguments))
     contents = [ctypes.string_at(address, size) for address, size in tensors]
+    loads = [emulator.emulator_most_loads(ctypes.c_void_p(block)) for block in blocks]
     for block in blocks:
         libc.free(block)
-    return contents
+    return contents, emulator.emulator_take_launches(), max(loads, default=0)
 
 
 def main(library):
     spec = importlib.util.spec_from_file_location("_mmrec_fast", library)
     extension = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(extension)
-    configure = ctypes.CDLL(library).emulator_configure
+    emulator = ctypes.CDLL(library)
     while sys.stdin.buffer.peek(1):
         seed, multiprocessors, name, arguments = pickle.load(sys.stdin.buffer)
-        configure(seed, multiprocessors)
+        emulator.emulator_configure(seed, multiprocessors)
         # NaN spreads through arithmetic but loses every comparison, which a huge number wins.
         poison = (0xFF, 0x7F)[seed % 2]
-        pickle.dump(call(extension.cuda_kernels, name, arguments, poison), sys.stdout.buffer)
+        reply = call(emulator, extension.cuda_kernels, name, arguments, poison)
+        pickle.dump(reply, sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
 

@@ -8,6 +8,7 @@ from python_tests.helpers import (
     assert_matches,
     assert_same_function,
     graph_and_twin,
+    hub_graph,
     random_graph,
 )
 
@@ -49,6 +50,11 @@ def test_hubs_in_both_directions(device):
         device,
         slope=0.5,
     )
+
+
+def test_rows_of_several_pieces(device):
+    graph, dense = hub_graph(device)
+    check_gat(graph, dense, inputs(graph.shape, 3, 4, torch.float64), device)
 
 
 @pytest.mark.parametrize("slope", [0, 1])

@@ -10,6 +10,7 @@ from python_tests.helpers import (
     assert_matches,
     assert_same_function,
     graph_and_twin,
+    hub_graph,
     random_edges,
     random_graph,
 )
@@ -70,13 +71,9 @@ def test_every_dtype_is_rounded_once(device, dtype, width):
     assert check_spmm(graph, a, torch.randn(20, width).to(dtype), device).dtype == dtype
 
 
-@pytest.mark.parametrize("width", [5, 16])
+@pytest.mark.parametrize("width", [1, 5, 16, 37, 136])
 def test_hubs(device, width):
-    """Hubs that start and end on, just before and just after each device's cuts."""
-    degrees = [1024, 1025, 1023, 0, 128, 129, 127, 2, 2600, 2048, 1, 2600]
-    rows = torch.arange(len(degrees)).repeat_interleave(torch.tensor(degrees))
-    cols = torch.cat([torch.randperm(2600)[:degree] for degree in degrees])
-    check_bipartite(*graph_and_twin((rows, cols), (len(degrees), 2600), device), width, device)
+    check_bipartite(*hub_graph(device), width, device)
 
 
 def test_half_sums_do_not_stall(device):

@@ -6,7 +6,13 @@ from hypothesis import strategies as st
 import mmrec_fast as mf
 from mmrec_fast.ops import softmax
 from python_tests import twins
-from python_tests.helpers import DTYPES, assert_matches, assert_same_function, random_graph
+from python_tests.helpers import (
+    DTYPES,
+    assert_matches,
+    assert_same_function,
+    hub_graph,
+    random_graph,
+)
 
 
 def check(device, n, m, edges, width, negatives, dtype=torch.float32, scale=0.5):
@@ -33,6 +39,27 @@ def test_against_the_twin(device, items, width, negatives):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype(device, dtype):
     check(device, 12, 20, 50, 10, 7, dtype)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_hubs(device, transposed):
+    graph, dense = hub_graph(device)
+    graph, dense = (graph.T, dense.T) if transposed else (graph, dense)
+    users = torch.tensor([*range(graph.shape[0])][:60] + [0, 2])
+    assert_same_function(
+        lambda u, i: mf.softmax_loss(u, i, graph, users.to(device)),
+        lambda u, i: twins.softmax_loss(u, i, dense != 0, users),
+        [0.5 * torch.randn(size, 12) for size in graph.shape],
+        device,
+    )
+
+
+def test_a_user_outside_the_batch_plays_no_part(device):
+    graph = mf.Graph.from_edges([0, 1], [0, 0], (2, 3), norm=None).to(device)
+    tables = [torch.randn(size, 4, device=device) for size in (2, 3)]
+    tables[0][1] = torch.nan
+    loss = mf.softmax_loss(*(table.requires_grad_() for table in tables), graph, [0])
+    assert torch.cat(torch.autograd.grad(loss, tables)).isfinite().all()
 
 
 def test_several_blocks_of_users(device, monkeypatch):

@@ -20,9 +20,14 @@ JOBS = {
         "batch_size": 20,
     },  # some batches are one-sided
     "vbpr": {},
+    "bpr": {"batch_size": 100},
     "popularity": {},
     "crmman": {"batch_size": 64},
 }
+
+
+def settings_of(name):
+    return {"epochs": 2} | ({} if name == "popularity" else {"width": 8}) | JOBS[name]
 
 
 def dataset():
@@ -44,9 +49,8 @@ def train_all(folder):
 
     Trainer.finish = noting
     try:
-        for name, changes in JOBS.items():
-            settings = {"epochs": 2} | ({} if name == "popularity" else {"width": 8}) | changes
-            rec = mf.fit(name, data, out=folder / name, device="cpu", **settings)
+        for name in JOBS:
+            rec = mf.fit(name, data, out=folder / name, device="cpu", **settings_of(name))
             results[name] = dict(held) | {"users": rec.user_embeddings}
     finally:
         Trainer.finish = finish

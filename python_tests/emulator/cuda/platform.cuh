@@ -1,6 +1,7 @@
 // Stands in for csrc/cuda/platform.cuh and for the part of CUDA that the kernels use.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <type_traits>
@@ -36,6 +37,7 @@ inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
 inline int atomicAdd(int* to, int value) { return (*to += value) - value; }
+inline void __threadfence() {}
 inline void __syncthreads() { emulator::sync_block(); }
 inline void __syncwarp(int line = __builtin_LINE()) { emulator::meet_warp(~0u, line, &line, 0); }
 
@@ -104,6 +106,13 @@ template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
   if (bytes > 64 << 10) return cudaErrorInvalidValue;
   emulator::shared_limits[reinterpret_cast<void*>(kernel)] = bytes;
+  return cudaSuccess;
+}
+
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel*, int threads,
+                                                          size_t shared_bytes) {
+  *blocks = std::min<int>(1024 / threads, (64 << 10) / std::max<size_t>(shared_bytes, 1));
   return cudaSuccess;
 }
 
