@@ -5,12 +5,19 @@
 #include "common/kernels.h"
 #include "cpu/host.h"
 
+#if __has_include("no_cuda_reason.h")  // written by setup.py
+#include "no_cuda_reason.h"
+#else
+#define MMREC_NO_CUDA_REASON "it was built for no CUDA architecture"
+#endif
+
 namespace py = pybind11;
 
 #ifdef MMREC_CUDA_ARCHITECTURES
 namespace mmrec::cuda {
 extern const Kernels kKernels;
-}
+extern const int kRelease;
+}  // namespace mmrec::cuda
 #endif
 
 namespace mmrec {
@@ -255,8 +262,10 @@ PYBIND11_MODULE(_mmrec_fast, module) {
 #ifdef MMREC_CUDA_ARCHITECTURES
   module.attr("cuda_kernels") = py::cast(&mmrec::cuda::kKernels, kBorrowed);
   module.attr("cuda_architectures") = MMREC_CUDA_ARCHITECTURES;
+  module.attr("cuda_release") = mmrec::cuda::kRelease;
 #else
   module.attr("cuda_kernels") = py::none();
   module.attr("cuda_architectures") = "";
+  module.attr("no_cuda_reason") = MMREC_NO_CUDA_REASON;
 #endif
 }

@@ -6,11 +6,13 @@ import logging
 import torch
 from torch import Tensor
 
-from mmrec_fast import native, ops
+from mmrec_fast import ops
+from mmrec_fast.cuda_setup import driver_version, launch_fault, setup_fault
 from mmrec_fast.graph import Graph
 from mmrec_fast.launch import on_this_machine
 from mmrec_fast.ops.modal_attention import modal_attention
 from mmrec_fast.ops.normalize import add_normalized
+from mmrec_fast.team import Team
 
 log = logging.getLogger(__name__)
 
@@ -18,13 +20,13 @@ log = logging.getLogger(__name__)
 def exercise_kernels(device: torch.device) -> dict[str, Tensor]:
     """Every kernel family's results on a small fixed problem that has a hub and several tiles."""
     generator = torch.Generator().manual_seed(0)
-    rows, cols = (torch.randint(n, (900,), generator=generator) for n in (200, 300))
-    cols[:400] = 0
+    rows, cols = (torch.randint(n, (1800,), generator=generator) for n in (600, 300))
+    rows[:600], cols[:600] = torch.arange(600), 0
     users, items = (
-        torch.randn(n, 48, generator=generator).to(device).requires_grad_() for n in (200, 300)
+        torch.randn(n, 48, generator=generator).to(device).requires_grad_() for n in (600, 300)
     )
     rows, cols = rows.to(device), cols.to(device)
-    graph = Graph.from_edges(rows, cols, (200, 300), norm="sym")
+    graph = Graph.from_edges(rows, cols, (600, 300), norm="sym")
     with torch.enable_grad():
         tables = ops.propagate_bipartite(graph, users, items)
         loss = ops.bpr_loss(*tables, rows, cols, modal_tables=[items], exclude=graph, seed=0)
@@ -63,22 +65,20 @@ def disagreement(expected: dict[str, Tensor], got: dict[str, Tensor]) -> str | N
 @functools.cache
 def cuda_obstacle(index: int | None = None) -> str | None:
     """Why the CUDA kernels cannot be used, or None once they have matched the CPU's."""
-    if not torch.cuda.is_available():
-        return "torch sees no CUDA device"
-    if "cuda" not in native.BACKENDS:
-        return native.NO_CUDA_BUILD
+    if fault := setup_fault():
+        return fault
+    device = torch.device("cuda" if index is None else f"cuda:{index}")
     try:
-        got = exercise_kernels(torch.device("cuda" if index is None else f"cuda:{index}"))
-        wrong = disagreement(exercise_kernels(torch.device("cpu")), got)
+        wrong = disagreement(exercise_kernels(torch.device("cpu")), exercise_kernels(device))
     except (RuntimeError, ValueError, IndexError) as error:
-        return f"the CUDA self-test failed: {str(error).splitlines()[0]}"
+        return launch_fault(error, device)
     return wrong and f"the CUDA self-test failed: {wrong} differs from the CPU's"
 
 
 def choose_device(wanted: str | torch.device = "auto", quiet: bool = False) -> torch.device:
     if wanted == "auto":
         if (obstacle := cuda_obstacle()) and not quiet:
-            level = logging.WARNING if torch.cuda.is_available() else logging.INFO
+            level = logging.WARNING if driver_version() else logging.INFO
             log.log(level, "Using the CPU: %s", obstacle)
         return torch.device("cpu" if obstacle else "cuda")
     kind, _, index = str(wanted).partition(":")
@@ -91,15 +91,31 @@ def choose_device(wanted: str | torch.device = "auto", quiet: bool = False) -> t
 
 
 def own_device(wanted: str | torch.device) -> torch.device:
-    """For one of several processes: the GPU of its rank on this machine, or the CPU."""
+    """For one of several processes: the CPU, the named GPU, or the GPU of its rank on this machine."""
     (index, local), gpus = on_this_machine(), torch.cuda.device_count()
-    if not gpus or str(wanted) not in ("auto", "cuda"):
-        return choose_device(wanted)
-    if gpus < local:
-        raise ValueError(
-            f"{local} processes need a GPU each, but this machine has {gpus}. "
-            "Lower --nproc-per-node, or pass --device cpu."
-        )
-    torch.cuda.set_device(index)
+    if gpus and str(wanted) in ("auto", "cuda"):
+        if gpus < local:
+            raise ValueError(
+                f"{local} processes need a GPU each, but this machine has {gpus}. "
+                "Lower --nproc-per-node, or pass --device cpu."
+            )
+        torch.cuda.set_device(index)
     device = choose_device(wanted)
-    return torch.device("cuda", index) if device.type == "cuda" else device
+    if device.type != "cuda":
+        return device
+    index = index if device.index is None else device.index
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def require_a_gpu_each(device: torch.device, team: Team) -> None:
+    """Every process raises if two of them have the same GPU. Its index cannot show that, since each
+    process may see other GPUs."""
+    if device.type != "cuda" or team.alone:
+        return
+    gpus = team.everyones(str(torch.cuda.get_device_properties(device).uuid))
+    if len(set(gpus)) < len(gpus):
+        raise ValueError(
+            f"several of the {team.size} processes were given the same GPU. "
+            "Pass --device cuda, with no number, and each takes the GPU of its rank."
+        )

@@ -17,10 +17,14 @@ DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 
 CPU_KERNELS: dict[str, Any] = dict(extension.cpu_kernels())
-NO_CUDA_BUILD = (
-    "this build of mmrec-fast has no CUDA kernels. Put nvcc (CUDA 12 or later) on PATH, then run: "
-    "MMREC_FAST_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir ."
-)
+REBUILD = "MMREC_FAST_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir ."
+
+
+def no_cuda_build() -> str:
+    return (
+        f"this build of mmrec-fast has no CUDA kernels: {extension.no_cuda_reason}. "
+        f"To add them, run this in the clone: {REBUILD}"
+    )
 
 
 def describe(tensor: torch.Tensor) -> tuple[int, int, int]:
@@ -89,7 +93,7 @@ def backend_for(device: torch.device) -> Backend:
     if device.type in BACKENDS:
         return BACKENDS[device.type]
     if device.type == "cuda":
-        raise ValueError(f"got a tensor on {device}, but {NO_CUDA_BUILD}")
+        raise ValueError(f"got a tensor on {device}, but {no_cuda_build()}")
     raise ValueError(f"expected a tensor on the CPU or a CUDA device, got one on {device}")
 
 

@@ -2,6 +2,8 @@
 
 namespace mmrec::cuda {
 
+extern const int kRelease = CUDART_VERSION / 1000;
+
 // kNN is topk with Search::first_item set.
 extern const Kernels kKernels = {spmm,
                                  propagate,

@@ -20,7 +20,7 @@ template <class T, int kThreads>
 struct ThreadLanes {
   using Real = T;
   using Values = T;
-  [[maybe_unused]] static constexpr int64_t kStretch = 64 * kThreads;
+  enum : int64_t { kStretch = 64 * kThreads };
 
   template <class Body>
   __device__ __forceinline__ void spread(int64_t count, Body body) const {

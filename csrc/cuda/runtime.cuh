@@ -15,7 +15,7 @@ constexpr int kBlockThreads = 256;
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) {
-    throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+    throw std::runtime_error(std::string("mmrec-fast: CUDA error: ") + cudaGetErrorString(status));
   }
 }
 

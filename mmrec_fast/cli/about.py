@@ -1,6 +1,13 @@
 """`info`."""
 
 
+def _architecture_name(for_cmake: str) -> str:
+    number, _, kind = for_cmake.partition("-")
+    if not number[0].isdigit():  # such as "native"
+        return for_cmake
+    return {"real": f"sm_{number}", "virtual": f"compute_{number}"}.get(kind, f"sm_{number}+PTX")
+
+
 def info() -> None:
     """Show the instruction set, threads and CUDA architectures in use."""
     import torch
@@ -9,10 +16,7 @@ def info() -> None:
     from mmrec_fast import native
     from mmrec_fast.device import cuda_obstacle
 
-    built = native.extension.cuda_architectures.split()
-    architectures = [
-        f"sm_{a.removesuffix('-real')}" + ("" if a.endswith("-real") else "+PTX") for a in built
-    ]
+    architectures = ", ".join(map(_architecture_name, native.extension.cuda_architectures.split()))
     threads = torch.get_num_threads() if native.extension.openmp else "1 (built without OpenMP)"
     obstacle = cuda_obstacle()
     facts = {
@@ -20,7 +24,7 @@ def info() -> None:
         "torch": torch.__version__,
         "instruction set": f"{native.BACKENDS['cpu'].name} (can run: {', '.join(native.CPU_KERNELS)})",
         "threads": threads,
-        "CUDA architectures": ", ".join(architectures) or "none (built without nvcc)",
+        "CUDA architectures": architectures or f"none ({native.no_cuda_build()})",
         "device": f"cpu ({obstacle})" if obstacle else f"cuda ({torch.cuda.get_device_name()})",
     }
     for name, value in facts.items():

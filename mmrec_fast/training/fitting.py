@@ -10,7 +10,7 @@ import torch
 
 from mmrec_fast.data import Dataset
 from mmrec_fast.data.cache import digest
-from mmrec_fast.device import choose_device, own_device
+from mmrec_fast.device import choose_device, own_device, require_a_gpu_each
 from mmrec_fast.launch import launched
 from mmrec_fast.models import model_named
 from mmrec_fast.recommender import Recommender, load, runs
@@ -67,6 +67,7 @@ def fit(
     together = distributed and launched()
     where = own_device(device) if together else choose_device(device)
     team = assemble(where.type == "cuda") if together else ALONE
+    require_a_gpu_each(where, team)
 
     show = False if team.rank else progress
     job = Job(model, dataset_for(model_type, data), chosen, where, show, team)

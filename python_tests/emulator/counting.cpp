@@ -61,7 +61,8 @@ int emulator_take_launches() { return std::exchange(emulator::launches, 0); }
 ACCESSES(1)
 ACCESSES(2)
 ACCESSES(4)
-ACCESSES(8) ACCESSES(16)
+ACCESSES(8)
+ACCESSES(16)
 
     void __tsan_read_range(void* from, size_t) {
   emulator::count_load(from);

@@ -45,7 +45,7 @@ def test_every_dtype(device, dtype):
 def test_hubs(device, transposed):
     graph, dense = hub_graph(device)
     graph, dense = (graph.T, dense.T) if transposed else (graph, dense)
-    users = torch.tensor([*range(graph.shape[0])][:60] + [0, 2])
+    users = torch.tensor([*range(graph.shape[0])[:60], 0, 2])
     assert_same_function(
         lambda u, i: mf.softmax_loss(u, i, graph, users.to(device)),
         lambda u, i: twins.softmax_loss(u, i, dense != 0, users),

@@ -9,6 +9,7 @@
 
 #include "device.h"
 
+#define CUDART_VERSION 0
 #define __global__
 #define __device__
 #define __grid_constant__
