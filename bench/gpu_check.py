@@ -1,7 +1,8 @@
 """Builds, tests, sanitizes and benchmarks on a GPU, offline: python bench/gpu_check.py
 
-Logs and the table of ratios go to --out. A failed step does not stop the later ones, and the time
-limits add up to under eight minutes.
+The tests include whole jobs: each model against the CPU's losses, a kill and a resume, and NCCL.
+Logs, each training step's kernels and the table of ratios go to --out. A failed step does not stop
+the later ones, and the time limits add up to under eight minutes.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-BUILD_SECONDS, TEST_SECONDS, BENCHMARK_SECONDS = 90, 150, 210
+BUILD_SECONDS, TEST_SECONDS, PROFILE_SECONDS, BENCHMARK_SECONDS = 90, 150, 35, 180
 SMALL_CASES = [
     "python_tests/ops/test_promises.py::test_the_self_test_passes_and_can_fail",
     "python_tests/ops/test_propagate.py::test_hubs",
@@ -25,7 +26,9 @@ SMALL_CASES = [
     "python_tests/ops/test_topk.py::test_masked",
     "python_tests/ops/test_knn.py::test_identical_and_zero_rows",
     "python_tests/ops/test_gat.py::test_heads_and_widths",
+    "python_tests/ops/test_gat.py::test_rows_of_several_pieces",
     "python_tests/ops/test_softmax.py::test_against_the_twin",
+    "python_tests/ops/test_softmax.py::test_hubs",
     "python_tests/ops/test_fused.py::test_modal_attention",
     "python_tests/ops/test_bpr.py::test_loss_and_gradients",
 ]
@@ -97,6 +100,10 @@ def main() -> bool:
                 TEST_SECONDS,
             )
             passed = [*pool.map(sanitize, ["memcheck", "racecheck"]), tests.result()]
+
+        command = [sys.executable, "-m", "bench.step_kernels"]
+        command += ["--device", "cpu", "--size", "0.02"] if dry else []
+        passed.append(step("step-kernels", command, PROFILE_SECONDS))
 
         table = out / "ratios.md"
         table.unlink(missing_ok=True)
