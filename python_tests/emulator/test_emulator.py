@@ -25,12 +25,17 @@ def hubs():
     test_propagate.test_hubs(CPU, 16)
 
 
+def softmax():
+    test_softmax.test_against_the_twin(CPU, 70, 33, None)
+    test_softmax.test_the_same_bits_when_own_items_are_drawn(CPU)
+
+
 CHECKS = {
     "topk.cu": search,
     "shortlist.cuh": search,
     "bpr.cu": lambda: test_bpr.test_loss_and_gradients(CPU, 64, 2, 700),
     "gat.cu": lambda: test_gat.test_heads_and_widths(CPU, 12, 8),
-    "rows.cu": lambda: test_softmax.test_against_the_twin(CPU, 70, 33, None),
+    "rows.cu": softmax,
     "propagate.cu": hubs,
     "reduce_rows.cuh": hubs,
 }

@@ -54,6 +54,17 @@ def test_hubs(device, transposed):
     )
 
 
+def test_the_same_bits_when_own_items_are_drawn(device):
+    """One thread masks such a candidate, and another looks for the largest score."""
+    graph = random_graph(30, 300, 900, device)[0]
+    users, items = (torch.randn(size, 8, device=device, requires_grad=True) for size in (30, 300))
+    first, second = (
+        torch.autograd.grad(mf.softmax_loss(users, items, graph, negatives=200, seed=0), users)
+        for _ in range(2)
+    )
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
 def test_a_user_outside_the_batch_plays_no_part(device):
     graph = mf.Graph.from_edges([0, 1], [0, 0], (2, 3), norm=None).to(device)
     tables = [torch.randn(size, 4, device=device) for size in (2, 3)]
