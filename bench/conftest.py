@@ -10,10 +10,10 @@ import torch
 
 from bench.cases import OURS
 from bench.measures import copy_bandwidth, peak_bytes
-from mmrec_fast import native
+from mmrec_fast._runtime import native
 
 RESULTS = pytest.StashKey[dict]()
-SECONDS_A_CASE = {"tiny": 0, "sweep": 0.2, "default": 1, "full": 1}
+SECONDS_PER_CASE = {"tiny": 0, "sweep": 0.2, "default": 1, "full": 1}
 LONG_SECONDS = 3.0  # a run this long is timed once
 
 
@@ -66,7 +66,7 @@ def race(request, benchmark, device, case, contender):
         result = finished()  # the warm-up
         seconds, budget = (
             time.perf_counter() - started,
-            SECONDS_A_CASE[config.getoption("bench_scale")],
+            SECONDS_PER_CASE[config.getoption("bench_scale")],
         )
         if seconds < 1:
             started = time.perf_counter()

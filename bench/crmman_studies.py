@@ -10,8 +10,7 @@ from statistics import mean, stdev
 import torch
 
 import mmrec_fast as mf
-from mmrec_fast.training.evaluation import evaluator
-from mmrec_fast.training.metrics import Evaluator
+from mmrec_fast.evaluation import make_evaluator
 
 PAPER_FORM = {"whole_history": False, "like_rate": False, "pointwise_weight": 0, "history": 10}
 PAPER_FORM |= {"item_bias": False, "uniform_weight": 0}
@@ -30,9 +29,10 @@ METRICS = ("auc", "ndcg@5", "ndcg@10", "recall@20")
 
 def figures(data, users, items):
     """The rating metrics, and Recall@20 of the test likes among all that a user has not rated."""
-    rated = data.graph(data.train, data.dislikes["train"])
-    recall = Evaluator(rated, data.graph(data.test))(users, items, [20])["recall@20"]
-    return evaluator(data.shape, data.splits, "test")(users, items) | {"recall@20": recall}
+    as_lists = {"train": torch.cat([data.train, data.dislikes["train"]], 1), "test": data.test}
+    lists = make_evaluator(as_lists, data.shape, ["test"])(users, items, [20])["test"]
+    ratings = make_evaluator(data.splits, data.shape, ["test"])(users, items)["test"]
+    return ratings | {"recall@20": lists["recall@20"]}
 
 
 def measure(job):

@@ -29,7 +29,7 @@ SMALL_CASES = [
     "python_tests/ops/test_gat.py::test_rows_of_several_pieces",
     "python_tests/ops/test_softmax.py::test_against_the_twin",
     "python_tests/ops/test_softmax.py::test_hubs",
-    "python_tests/ops/test_fused.py::test_modal_attention",
+    "python_tests/ops/test_modal_attention.py::test_modal_attention",
     "python_tests/ops/test_bpr.py::test_loss_and_gradients",
 ]
 

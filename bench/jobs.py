@@ -9,7 +9,9 @@ import torch
 import mmrec_fast as mf
 from bench.cases import OURS, Size, tables
 from bench.plain import PyGLightGCN, plain_trainer
-from mmrec_fast.data import Modality
+from mmrec_fast._runtime.index_map import IndexMap
+from mmrec_fast.data.dataset import Modality
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import MODELS
 from mmrec_fast.training.trainer import Trainer
 
@@ -60,6 +62,12 @@ def dataset(size, image_width, ratings):
     return mf.Dataset(*ids, train, valid, valid[:, :0], modalities, **more)
 
 
+@functools.lru_cache(1)
+def view_of(data):
+    """With every user and item, whether or not it has an edge, so that the tables have the stated size."""
+    return TrainingView(data, *map(IndexMap.identity, data.shape))
+
+
 def trainer_for(job, contender, device):
     """And its dataset."""
     name, *changes = job.model.split()
@@ -70,4 +78,4 @@ def trainer_for(job, contender, device):
     data, kind = dataset(job.size, job.image_width, name == "crmman"), MODELS[name]
     settings = kind.settings_type.build(dict(change.split("=") for change in changes))
     make = {OURS: Trainer, PLAIN: plain_trainer, "PyG": PyGLightGCN}[contender]
-    return make(kind, data, settings, device), data
+    return make(kind, view_of(data), settings, device), data

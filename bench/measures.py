@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch.utils.benchmark import Timer
 
-from mmrec_fast import memory
+from mmrec_fast._runtime import memory
 
 
 @functools.cache

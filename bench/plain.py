@@ -27,16 +27,16 @@ def blocked_topk(queries, items, k, exclude=None, rows=None):
 class PlainRanker(Trainer):
     """Our model only lends its first weights and its neighbour lists."""
 
-    def __init__(self, model_type, data, settings, device):
-        super().__init__(model_type, data, settings, device)
+    def __init__(self, model_type, view, settings, device):
+        super().__init__(model_type, view, settings, device)
         name = next(name for name, kind in MODELS.items() if kind is model_type)
 
         def nearest(modality):
-            return data.nearest(modality.name, 10, "auto", device)
+            return view.nearest(modality.name, 10, "auto", device)
 
-        self.twin = twin_of(name, self, data, nearest, torch.float32, device)
+        self.twin = twin_of(name, self, view, nearest, torch.float32, device)
         self.whole_graph = self.twin.R, self.twin.Rt
-        self.sample = vectorised_sampler(self.twin.pairs, data.shape[1])
+        self.sample = vectorised_sampler(self.twin.pairs, view.shape[1])
         self.done = 0
 
     def train_epoch(self, epoch, after_step=lambda: None):
@@ -64,10 +64,10 @@ class PlainRanker(Trainer):
 class PyGLightGCN(PlainRanker):
     """PyG's own model and loss, on a CSR matrix that is normalised once: its fastest form."""
 
-    def __init__(self, model_type, data, settings, device):
+    def __init__(self, model_type, view, settings, device):
         from torch_geometric.nn import LightGCN
 
-        super().__init__(model_type, data, settings, device)
+        super().__init__(model_type, view, settings, device)
         s, graph = self.settings, self.model.graph
         rows, cols = graph.edges()
         edges, nodes = torch.stack([rows, cols + graph.shape[0]]), sum(graph.shape)
@@ -131,7 +131,7 @@ class PlainCRMMAN(MODELS["crmman"]):
         layers.first, layers.second = PyGAttention(layers.first), PyGAttention(layers.second)
         for sampler in (self.liked, self.disliked):
             sampler.forward = vectorised_neighbors(sampler)
-        self.replayable = False
+        self.capturable = False
 
 
 def plain_trainer(model_type, *arguments):

@@ -24,7 +24,7 @@ def table(job: Job, device: torch.device, longest: int) -> Iterator[str]:
         activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]
     ) as profiler:
         trainer.train_epoch(4)
-    steps = trainer.steps_an_epoch
+    steps = trainer.steps_per_epoch
     kernels = [
         (time / steps, event.count / steps, NOISE.sub("", event.key)[:100])
         for event in profiler.key_averages()

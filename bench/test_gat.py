@@ -6,7 +6,7 @@ import torch
 
 import mmrec_fast as mf
 from bench.cases import OURS, tables
-from mmrec_fast.data.entities import entity_graph
+from mmrec_fast.data.features.co_occurrence import entity_graph
 
 
 class Case(NamedTuple):

@@ -1,8 +1,7 @@
 from bench.cases import OURS, Size
 from bench.jobs import PLAIN, Job, every_model, trainer_for
 from bench.plain import blocked_topk
-from mmrec_fast.training import metrics
-from mmrec_fast.training.evaluation import evaluator
+from mmrec_fast.evaluation import make_evaluator, ranking
 
 JOB = "validation"
 CONTENDERS = [OURS, PLAIN]
@@ -15,7 +14,11 @@ CASES = {
 
 def test_validation(race, case, contender, device, monkeypatch):
     trainer, data = trainer_for(case, contender, device)
-    validate = evaluator(data.shape, data.splits, "valid", device)
+    validate = make_evaluator(data.splits, data.shape, ["valid"], device=device)
     if contender == PLAIN:
-        monkeypatch.setattr(metrics, "topk", blocked_topk)
-    assert 0 <= race(lambda: validate(*trainer.tables(), [20]))[validate.watched] < 0.9
+        monkeypatch.setattr(ranking, "topk", blocked_topk)
+    assert (
+        0
+        <= race(lambda: validate(*trainer.tables(), [20]))["valid"][validate.stopping_metric]
+        < 0.9
+    )

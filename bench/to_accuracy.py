@@ -15,9 +15,10 @@ import time
 def run_plain(arguments):
     from bench.plain import blocked_topk, plain_trainer
     from mmrec_fast.cli import main
-    from mmrec_fast.training import metrics, stage
+    from mmrec_fast.evaluation import ranking
+    from mmrec_fast.training import job
 
-    stage.Trainer, metrics.topk = plain_trainer, blocked_topk
+    job.Trainer, ranking.topk = plain_trainer, blocked_topk
     main(arguments)
 
 
@@ -27,13 +28,13 @@ def seconds_to(target, program, arguments):
         started, epochs = time.perf_counter(), 0
         with subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        ) as job:
-            for line in job.stderr:
+        ) as process:
+            for line in process.stderr:
                 if found := re.search(r"valid \S+ ([\d.]+)", line):
                     epochs += 1
                     if float(found[1]) >= target:
                         seconds = time.perf_counter() - started
-                        job.kill()
+                        process.kill()
                         return f"{seconds:.1f} s ({epochs} epochs)"
     return f"never ({line.strip()})"
 

@@ -182,24 +182,24 @@ void bind_kernels(py::module_& module) {
     k.gat_gather(c, {graph, transposed, sloped, row_scores, column_scores, logs, slope, dropout,
                      seed.as<int64_t>(), x, factors, out, totals});
   });
-  def("bpr_forward", [](K k, C c, View user_table, Views item_tables, double modal_weight,
-                        View users, View positives, View given, View indptr, View seen, View seed,
-                        int64_t offset, View negatives, View slopes, View loss, View faults) {
+  def("bpr_loss", [](K k, C c, View user_table, Views item_tables, double modal_weight, View users,
+                     View positives, View given, View indptr, View seen, View seed, int64_t offset,
+                     View negatives, View slopes, View loss, View faults) {
     const Sampler sampler{csr(indptr, seen), item_tables.at(0).rows, seed.as<int64_t>(), offset,
                           nullptr};
-    k.bpr_forward(c, {user_table,
-                      item_tables,
-                      modal_weight,
-                      triples(users, positives, negatives),
-                      {given.as<int64_t>(), sampler, {faults.as<int64_t>()}},
-                      slopes,
-                      loss});
+    k.bpr_loss(c, {user_table,
+                   item_tables,
+                   modal_weight,
+                   triples(users, positives, negatives),
+                   {given.as<int64_t>(), sampler, {faults.as<int64_t>()}},
+                   slopes,
+                   loss});
   });
-  def("bpr_backward",
+  def("bpr_loss_gradients",
       [](K k, C c, View user_table, Views item_tables, View users, View positives, View negatives,
          View slopes, View loss_grad, View user_grad, Views item_grads) {
-        k.bpr_backward(c, {user_table, item_tables, triples(users, positives, negatives), slopes,
-                           loss_grad, user_grad, item_grads});
+        k.bpr_loss_gradients(c, {user_table, item_tables, triples(users, positives, negatives),
+                                 slopes, loss_grad, user_grad, item_grads});
       });
   def("matmul", [](K k, C c, View a, bool transposed, View b, View rows, View addend, View out) {
     cpu_only(k.matmul)(c, {a, transposed, b, rows.as<int64_t>(), addend, out});
@@ -219,31 +219,32 @@ void bind_kernels(py::module_& module) {
         k.rows(c, AddNormalized{terms[0], terms[1], terms[2], share, other, backward, outs[0],
                                 outs[1], outs[2]});
       });
-  def("attend", [](K k, C c, Views keys, Views values, View queries, bool gated, View logits,
-                   View shares, View out) {
-    k.rows(c, Attend{modal(keys), modal(values), queries, gated, logits, shares, out});
+  def("modal_attention", [](K k, C c, Views keys, Views values, View queries, bool gated,
+                            View logits, View shares, View out) {
+    k.rows(c, ModalAttention{modal(keys), modal(values), queries, gated, logits, shares, out});
   });
-  def("attend_gradients",
+  def("modal_attention_gradients",
       [](K k, C c, Views keys, Views values, Views key_grads, Views value_grads, View queries,
          bool gated, View shares, View products, View grad, View sums) {
-        k.rows(c, AttendGradients{modal(keys), modal(values), modal(key_grads), modal(value_grads),
-                                  queries, gated, shares, products, grad, sums});
+        k.rows(c, ModalAttentionGradients{modal(keys), modal(values), modal(key_grads),
+                                          modal(value_grads), queries, gated, shares, products,
+                                          grad, sums});
       });
-  def("softmax_users", [](K k, C c, Csr graph, View users, View repeats, View candidates,
-                          View edge_scores, View scores, View losses, View slopes, View faults) {
+  def("softmax_loss", [](K k, C c, Csr graph, View users, View repeats, View candidates,
+                         View edge_scores, View scores, View losses, View slopes, View faults) {
     const Faults notes{faults.as<int64_t>()};
-    k.rows(c, SoftmaxUsers{graph, users.as<int64_t>(), repeats.as<int32_t>(),
-                           candidates.as<int64_t>(), edge_scores, scores, losses, slopes, notes});
+    k.rows(c, SoftmaxLoss{graph, users.as<int64_t>(), repeats.as<int32_t>(),
+                          candidates.as<int64_t>(), edge_scores, scores, losses, slopes, notes});
   });
   def("scale_edges",
       [](K k, C c, View indptr, View indices, View row_scales, View column_scales, View weights) {
         k.rows(c, ScaleEdges{csr(indptr, indices), row_scales.as<double>(),
                              column_scales.as<double>(), weights});
       });
-  def("race_edges", [](K k, C c, View indptr, View indices, View weights, View row_numbers,
-                       View seed, View times) {
-    k.rows(c, RaceEdges{csr(indptr, indices), weights.as<float>(), row_numbers.as<int64_t>(),
-                        seed.as<int64_t>(), times});
+  def("prune_edges", [](K k, C c, View indptr, View indices, View weights, View row_numbers,
+                        View seed, View keys) {
+    k.rows(c, PruneEdges{csr(indptr, indices), weights.as<float>(), row_numbers.as<int64_t>(),
+                         seed.as<int64_t>(), keys});
   });
 }
 

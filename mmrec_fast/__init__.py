@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mmrec_fast import nn as nn
-    from mmrec_fast.data import Dataset as Dataset
+    from mmrec_fast.data.dataset import Dataset as Dataset
     from mmrec_fast.data.load import load_dataset as load_dataset
     from mmrec_fast.graph import Graph as Graph
     from mmrec_fast.ops import bpr_loss as bpr_loss
@@ -25,10 +25,10 @@ if TYPE_CHECKING:
     from mmrec_fast.ops.propagate import propagate as propagate
     from mmrec_fast.ops.topk import topk as topk
     from mmrec_fast.recommender import Recommender as Recommender
+    from mmrec_fast.recommender import evaluate as evaluate
     from mmrec_fast.recommender import load as load
     from mmrec_fast.studies import compare as compare
     from mmrec_fast.studies import tune as tune
-    from mmrec_fast.training import evaluate as evaluate
     from mmrec_fast.training import fit as fit
 
 __version__ = "0.2.0"
@@ -48,10 +48,10 @@ _HOMES = {
     "softmax_loss": "ops",
     "prune_edges": "ops",
     "check_faults": "ops",
-    "Dataset": "data",
+    "Dataset": "data.dataset",
     "load_dataset": "data.load",
     "fit": "training",
-    "evaluate": "training",
+    "evaluate": "recommender",
     "tune": "studies",
     "compare": "studies",
     "Recommender": "recommender",

@@ -8,7 +8,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import mmrec_fast as mf
-from mmrec_fast import native
+from mmrec_fast._runtime import native
 from mmrec_fast.data.shop import generate_shop
 from python_tests.emulator.backend import EmulatedBackend
 from python_tests.emulator.build import build

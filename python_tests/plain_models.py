@@ -3,7 +3,8 @@
 import torch
 import torch.nn.functional as F
 
-from mmrec_fast.data.entities import bought_together
+from mmrec_fast.data.features.co_occurrence import bought_together
+from mmrec_fast.graph import Graph
 from python_tests import twins
 
 
@@ -266,5 +267,7 @@ def twin_of(name, trainer, data, nearest, dtype, device):
     neighbors = {modality.name: nearest(modality) for modality in chosen}
     twin = TWINS[name](data, s, trainer.model.named_parameters(), neighbors, dtype, device)
     if name == "smoothgcn":
-        twin.smooth_with(bought_together(data.graph(data.train), s.together))
+        twin.smooth_with(
+            bought_together(Graph.from_pairs(data.train, data.shape, norm=None), s.together)
+        )
     return twin

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import mmrec_fast as mf
-from mmrec_fast import cuda_setup, device, native
-from mmrec_fast.training import fitting
+from mmrec_fast._runtime import cuda_setup, native
+from mmrec_fast.ops import device
+from mmrec_fast.training import distributed
 from python_tests.cli.test_commands import run
 
 
@@ -80,19 +81,17 @@ def second_of_two_ranks(monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda d: SimpleNamespace(uuid=d.index)
     )
-    return SimpleNamespace(alone=False, size=2, everyones=lambda own: ["0", own])
+    group = SimpleNamespace(size=2, all_gather_object=lambda own: ["0", own])
+    monkeypatch.setattr(distributed, "is_distributed", lambda: True)
+    monkeypatch.setattr(distributed, "init_process_group", lambda on_gpus: group)
 
 
 @pytest.mark.parametrize(("wanted", "index"), [("auto", 1), ("cuda", 1), ("cuda:3", 3)])
 def test_each_rank_takes_its_own_gpu(second_of_two_ranks, wanted, index):
-    chosen = device.own_device(wanted)
-    device.require_a_gpu_each(chosen, second_of_two_ranks)
-    assert chosen == torch.device("cuda", index)
+    assert distributed.join_processes(wanted)[0] == torch.device("cuda", index)
     torch.cuda.set_device.assert_called_with(index)
 
 
-def test_ranks_may_not_share_a_gpu(second_of_two_ranks, shop, monkeypatch):
-    monkeypatch.setattr(fitting, "launched", lambda: True)
-    monkeypatch.setattr(fitting, "assemble", lambda on_gpus: second_of_two_ranks)
+def test_ranks_may_not_share_a_gpu(second_of_two_ranks, shop):
     with pytest.raises(ValueError, match=r"same GPU.*--device cuda, with no number"):
         mf.fit("bpr", shop, device="cuda:0")

@@ -2,7 +2,7 @@ import copy
 
 import torch
 
-from mmrec_fast import memory
+from mmrec_fast._runtime import memory
 
 CPU = torch.device("cpu")
 

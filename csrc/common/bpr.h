@@ -30,7 +30,7 @@ struct TripleSource {
   }
 };
 
-struct BprForward {
+struct BprLoss {
   View user_table;
   std::vector<View> item_tables;
   double modal_weight;  // of every table but the first
@@ -40,7 +40,7 @@ struct BprForward {
   View loss;
 };
 
-struct BprBackward {
+struct BprLossGradients {
   View user_table;
   std::vector<View> item_tables;
   Triples triples;

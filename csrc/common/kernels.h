@@ -4,9 +4,9 @@
 #include "common/bpr.h"
 #include "common/gat.h"
 #include "common/matmul.h"
+#include "common/most_shared.h"
 #include "common/propagate.h"
 #include "common/row_jobs.h"
-#include "common/shared.h"
 #include "common/topk.h"
 
 namespace mmrec {
@@ -23,8 +23,8 @@ struct Kernels {
   Kernel<Search> topk;
   Kernel<Search> knn;
   Kernel<SampleNegatives> sample_negatives;
-  Kernel<BprForward> bpr_forward;
-  Kernel<BprBackward> bpr_backward;
+  Kernel<BprLoss> bpr_loss;
+  Kernel<BprLossGradients> bpr_loss_gradients;
   Kernel<SampleNeighbors> sample_neighbors;
   Kernel<GatNormalise> gat_normalise;
   Kernel<GatGather> gat_gather;

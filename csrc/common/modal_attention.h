@@ -26,7 +26,7 @@ MMREC_ROW auto value_at(Lanes lanes, At at, const T* row, bool gated) {
 
 // out = the sum over m of softmax_m(queries[m] . tanh(keys[m])) values[m]. The keys are replaced by
 // their tanh, and `shares` gets each softmax before it is divided by its sum.
-struct Attend {
+struct ModalAttention {
   ModalTables keys;
   ModalTables values;
   View queries;
@@ -67,9 +67,10 @@ struct Attend {
   }
 };
 
-// The gradients of Attend's keys and values. A run of rows also sums, into its own row of `sums`,
-// the gradients of the queries and then those of the keys, which are the gradients of their biases.
-struct AttendGradients {
+// The gradients of ModalAttention's keys and values. A run of rows also sums, into its own row of
+// `sums`, the gradients of the queries and then those of the keys, which are the gradients of their
+// biases.
+struct ModalAttentionGradients {
   ModalTables keys;
   ModalTables values;
   ModalTables key_grads;

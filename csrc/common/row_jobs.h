@@ -3,14 +3,15 @@
 
 #include <variant>
 
-#include "common/edges.h"
 #include "common/modal_attention.h"
 #include "common/normalize.h"
+#include "common/prune.h"
+#include "common/scale_edges.h"
 #include "common/softmax.h"
 
 namespace mmrec {
 
-using RowJob = std::variant<AddNormalized, Attend, AttendGradients, Uniforms, SoftmaxUsers,
-                            ScaleEdges, RaceEdges>;
+using RowJob = std::variant<AddNormalized, ModalAttention, ModalAttentionGradients, Uniforms,
+                            SoftmaxLoss, ScaleEdges, PruneEdges>;
 
 }  // namespace mmrec

@@ -26,7 +26,7 @@ struct Uniforms {
 
 // Row b of `scores` is users[b] against the candidates. It becomes the gradient of that user's loss
 // by those scores, and `slopes` gets the gradient by the scores of the user's edges.
-struct SoftmaxUsers {
+struct SoftmaxLoss {
   Csr graph;
   const int64_t* users;
   const int32_t* repeats;     // how often each user is in the batch
@@ -92,6 +92,6 @@ struct SoftmaxUsers {
 };
 
 template <>
-inline constexpr bool kLongRows<SoftmaxUsers> = true;
+inline constexpr bool kLongRows<SoftmaxLoss> = true;
 
 }  // namespace mmrec

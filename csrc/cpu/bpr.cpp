@@ -31,7 +31,7 @@ MMREC_INLINE T margin(const T* user, const T* positive, const T* negative, int64
 }
 
 template <class T>
-double forward_range(const BprForward& job, int64_t begin, int64_t end) {
+double forward_range(const BprLoss& job, int64_t begin, int64_t end) {
   const Triples& triples = job.triples;
   bool sound = true;
   for (int64_t b = begin; b < end; ++b) {
@@ -99,7 +99,7 @@ struct Share {
 };
 
 template <class T>
-void user_gradient(const BprBackward& job, const Share<T>& share) {
+void user_gradient(const BprLossGradients& job, const Share<T>& share) {
   const Triples& triples = job.triples;
   const int64_t width = job.user_table.cols;
   const auto fetch = [&](int64_t b) {
@@ -119,7 +119,7 @@ void user_gradient(const BprBackward& job, const Share<T>& share) {
 }
 
 template <class T>
-void item_gradient(const BprBackward& job, int64_t table, const Share<T>& share) {
+void item_gradient(const BprLossGradients& job, int64_t table, const Share<T>& share) {
   const Triples& triples = job.triples;
   const int64_t width = job.user_table.cols;
   const auto fetch = [&](int64_t b) { prefetch_row<T>(job.user_table, triples.users[b]); };
@@ -136,7 +136,7 @@ void item_gradient(const BprBackward& job, int64_t table, const Share<T>& share)
 
 }  // namespace
 
-void bpr_forward(const Context& context, const BprForward& job) {
+void bpr_loss(const Context& context, const BprLoss& job) {
   with_real(job.user_table.dtype, [&](auto real) {
     using T = decltype(real);
     const int64_t batch = job.triples.count;
@@ -152,7 +152,7 @@ void bpr_forward(const Context& context, const BprForward& job) {
 }
 
 // A fault has been raised by the time the forward call returns, so every triple here is sound.
-void bpr_backward(const Context& context, const BprBackward& job) {
+void bpr_loss_gradients(const Context& context, const BprLossGradients& job) {
   with_real(job.user_table.dtype, [&](auto real) {
     using T = decltype(real);
     const int64_t rows = job.user_table.rows + job.item_tables[0].rows + job.triples.count;

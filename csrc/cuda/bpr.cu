@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
 
 }  // namespace
 
-void bpr_forward(const Context& context, const BprForward& job) {
+void bpr_loss(const Context& context, const BprLoss& job) {
   with_real(job.user_table.dtype, [&](auto real) {
     using T = decltype(real);
     const int tables = job.item_tables.size();
@@ -152,7 +152,7 @@ void bpr_forward(const Context& context, const BprForward& job) {
   });
 }
 
-void bpr_backward(const Context& context, const BprBackward& job) {
+void bpr_loss_gradients(const Context& context, const BprLossGradients& job) {
   with_real(job.user_table.dtype, [&](auto real) {
     using T = decltype(real);
     const auto clear = [&](const View& grad) {

@@ -5,9 +5,9 @@ import sys
 
 import typer
 
+from mmrec_fast._runtime.launch import is_main_process
 from mmrec_fast.cli import about, serve, study, train
 from mmrec_fast.cli.printing import printable
-from mmrec_fast.launch import is_first
 
 app = typer.Typer(
     help="Train multimodal graph recommenders, and get recommendations from them.",
@@ -34,7 +34,7 @@ for command in COMMANDS:
 
 def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("mmrec_fast")
-    log.setLevel(logging.INFO if is_first() else logging.WARNING)
+    log.setLevel(logging.INFO if is_main_process() else logging.WARNING)
     log.addHandler(handler := logging.StreamHandler())
     try:
         app(arguments, prog_name="mmrec-fast")

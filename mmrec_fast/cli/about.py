@@ -13,8 +13,8 @@ def info() -> None:
     import torch
 
     import mmrec_fast
-    from mmrec_fast import native
-    from mmrec_fast.device import cuda_obstacle
+    from mmrec_fast._runtime import native
+    from mmrec_fast.ops.device import cuda_obstacle
 
     architectures = ", ".join(map(_architecture_name, native.extension.cuda_architectures.split()))
     threads = torch.get_num_threads() if native.extension.openmp else "1 (built without OpenMP)"

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from mmrec_fast.cli import options as o
-from mmrec_fast.options import IMAGE_ENCODER, SPLITS, TEXT_ENCODER, DataOptions
+from mmrec_fast.data.options import IMAGE_ENCODER, SPLITS, TEXT_ENCODER, DataOptions
 
 # Reads the dataset, for the protocol of the named model.
 Loader = Callable[[str], Any]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from mmrec_fast.options import DataOptions
+from mmrec_fast.data.options import DataOptions
 
 
 def text(help: str, metavar: str = "COLUMN") -> Any:
@@ -53,7 +53,7 @@ MinRating = Annotated[
 ]
 Encoding = Annotated[str, Option(help="Of text files.")]
 
-Items = Annotated[Path | None, text("A table with a row an item.", "FILE")]
+Items = Annotated[Path | None, text("A table with one row per item.", "FILE")]
 ItemId = Annotated[str | None, text("The item table's ID column.")]
 Title = Annotated[str | None, text("The item table's title column.")]
 Text = Annotated[list[str] | None, text("A column of text to encode. Repeat to join several.")]

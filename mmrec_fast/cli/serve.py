@@ -9,13 +9,13 @@ from typer import Option
 import mmrec_fast as mf
 from mmrec_fast.cli import options as o
 from mmrec_fast.cli.printing import print_metrics, print_table
-from mmrec_fast.options import DataOptions
+from mmrec_fast.data.options import DataOptions
 
 K = Annotated[int, Option("-k", help="How many items.")]
 Allow = Annotated[list[str] | None, o.text("Offer only these items. Repeat for several.", "ID")]
 Deny = Annotated[list[str] | None, o.text("Never offer these items. Repeat for several.", "ID")]
-AllowFile = Annotated[Path | None, o.text("As --allow, with an ID a line.", "FILE")]
-DenyFile = Annotated[Path | None, o.text("As --deny, with an ID a line.", "FILE")]
+AllowFile = Annotated[Path | None, o.text("As --allow, with one ID per line.", "FILE")]
+DenyFile = Annotated[Path | None, o.text("As --deny, with one ID per line.", "FILE")]
 IncludeSeen = Annotated[bool, Option("--include-seen", help="Also offer what the user has.")]
 
 
@@ -142,10 +142,9 @@ def add_items(
         raise ValueError("give the new items with --items or --features")
     from mmrec_fast.recommender.additions import add_from_files
 
-    rec = mf.load(run)
-    added = add_from_files(rec, options)
+    extended, added = add_from_files(mf.load(run).scorer, options)
     if added or out:
-        rec.save(out or run, overwrite=overwrite or out is None)
+        mf.Recommender(extended).save(out or run, overwrite=overwrite or out is None)
     print(f"Added {added:,} items to {out or run}")
 
 

@@ -6,16 +6,16 @@ from typing import Annotated
 
 from typer import Option
 
+from mmrec_fast._runtime.launch import is_distributed
 from mmrec_fast.cli import options as o
 from mmrec_fast.cli.data_flags import Loader, with_data_flags
 from mmrec_fast.cli.printing import print_table, printable
-from mmrec_fast.launch import launched
 
 Folder = Annotated[Path, Option(help="The folder for the results.", show_default=False)]
 
 
 def _require_alone() -> None:
-    if launched():
+    if is_distributed():
         raise ValueError("only train runs under torchrun. Start this command by itself.")
 
 

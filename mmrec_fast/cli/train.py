@@ -5,11 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
+from mmrec_fast._runtime.launch import is_main_process
 from mmrec_fast.cli import options as o
 from mmrec_fast.cli.data_flags import Loader, with_data_flags
-from mmrec_fast.cli.member import as_team_member
 from mmrec_fast.cli.printing import print_metrics, print_table
-from mmrec_fast.launch import is_first
 
 
 @with_data_flags
@@ -33,11 +32,12 @@ def train(
     """Train a model, evaluate it and save the run."""
     settings = o.settings(changes, epochs=epochs, seed=seed, refit=refit)
     from mmrec_fast.training import fit
+    from mmrec_fast.training.distributed import reporting_termination
 
     where = {"out": out, "overwrite": overwrite, "resume": resume, "device": device}
-    with as_team_member():
+    with reporting_termination():
         metrics = fit(model, lambda: load(model), **where, **settings).metrics  # type: ignore[arg-type]
-    if not is_first():
+    if not is_main_process():
         return
     print_metrics({name: metrics[name] for name in ("valid", "test")})
     if cold := metrics.get("cold"):

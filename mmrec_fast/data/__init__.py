@@ -1,8 +1,4 @@
-"""Readers, splits, features and the `Dataset` that models are built from.
+"""From users' files to a `Dataset`, and the view of it that a model trains on.
 
-`load_dataset` is in `mmrec_fast.data.load`, so that models import no table reader.
+This file imports nothing, so that the command line can read `options` without importing torch.
 """
-
-from mmrec_fast.data.dataset import Dataset, Modality
-
-__all__ = ["Dataset", "Modality"]

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from mmrec_fast.data.encoders import encode_images, encode_texts
-from mmrec_fast.data.items import ItemTable, read_items, read_triples
-from mmrec_fast.data.tables import Reader
-from mmrec_fast.data.vectors import Vectors, read_vectors
-from mmrec_fast.options import DataOptions
+from mmrec_fast.data.features.encoders import encode_images, encode_texts
+from mmrec_fast.data.features.vectors import Vectors
+from mmrec_fast.data.io.items import ItemTable, read_items, read_triples
+from mmrec_fast.data.io.tables import Reader
+from mmrec_fast.data.io.vectors import read_vectors
+from mmrec_fast.data.options import DataOptions
 
 
 @dataclass

@@ -91,17 +91,28 @@ class Interactions:
             )
         what = f"rows, {(~users).sum():,} users and {(~items).sum():,} items outside the {k}-core"
         report_dropped(int((~stays).sum()), what)
-        rows = self.take(stays)
-        return replace(
-            rows,
-            user_ids=[self.user_ids[user] for user in np.flatnonzero(users)],
-            item_ids=[self.item_ids[item] for item in np.flatnonzero(items)],
-            users=(users.cumsum() - 1)[rows.users],
-            items=(items.cumsum() - 1)[rows.items],
+        return self.take(stays)
+
+    def active_ids(self) -> tuple[list[str], list[str]]:
+        """The IDs of the users, and of the items, that have a row."""
+        return (
+            [self.user_ids[user] for user in np.flatnonzero(np.bincount(self.users))],
+            [self.item_ids[item] for item in np.flatnonzero(np.bincount(self.items))],
         )
 
-    def renumbered(self, item_ids: list[str]) -> Self:
-        """Over a catalogue that holds every item of this log, in the same order."""
-        numbers = {item: number for number, item in enumerate(item_ids)}
-        moved = np.array([numbers[item] for item in self.item_ids], dtype=np.int32)
-        return replace(self, item_ids=item_ids, items=moved[self.items])
+    def numbered_by(self, user_ids: list[str], item_ids: list[str]) -> Self:
+        """The same rows, with each user and item numbered by its position in these lists."""
+        return replace(
+            self,
+            user_ids=user_ids,
+            item_ids=item_ids,
+            users=_positions(self.user_ids, user_ids)[self.users],
+            items=_positions(self.item_ids, item_ids)[self.items],
+        )
+
+
+def _positions(ids: list[str], among: list[str]) -> np.ndarray:
+    if ids == among:
+        return np.arange(len(ids), dtype=np.int32)
+    numbers = {name: number for number, name in enumerate(among)}
+    return np.array([numbers.get(name, -1) for name in ids], dtype=np.int32)

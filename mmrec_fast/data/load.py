@@ -10,26 +10,26 @@ from typing import Any
 import numpy as np
 import torch
 
+from mmrec_fast._runtime.pages import MAPPED_FROM_BYTES, paged_rows
 from mmrec_fast.data import splits
 from mmrec_fast.data.content import Content, read_content
 from mmrec_fast.data.dataset import Dataset, Modality, no_pairs
-from mmrec_fast.data.folders import log_files
+from mmrec_fast.data.features.vectors import Vectors
 from mmrec_fast.data.interactions import Interactions, in_order, report_dropped
-from mmrec_fast.data.mmrec import read_mmrec_features
-from mmrec_fast.data.pages import MAPPED_FROM_BYTES, paged_rows
-from mmrec_fast.data.read_log import read_interactions
-from mmrec_fast.data.tables import quoted, reading
-from mmrec_fast.data.vectors import Vectors
-from mmrec_fast.options import DataOptions
+from mmrec_fast.data.io.folders import log_files
+from mmrec_fast.data.io.log import read_interactions
+from mmrec_fast.data.io.mmrec import read_mmrec_features
+from mmrec_fast.data.io.tables import quoted, reading
+from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
 
 
-def _require_overlap(label: str, ids: Iterable[str], rows: Interactions) -> None:
-    if (ids := set(ids)).isdisjoint(rows.item_ids):
+def _require_overlap(label: str, ids: Iterable[str], log_items: list[str]) -> None:
+    if (ids := set(ids)).isdisjoint(log_items):
         theirs = f"IDs such as {quoted(min(ids))}" if ids else "nothing"
         raise ValueError(
-            f"{label}: found {theirs}, but none of the log's items, such as {quoted(rows.item_ids[0])}. "
+            f"{label}: found {theirs}, but none of the log's items, such as {quoted(log_items[0])}. "
             "If that is the wrong column, name another with --item-id."
         )
 
@@ -81,12 +81,12 @@ def _entities(named: list[tuple[str, str]], item_ids: list[str]) -> torch.Tensor
 
 
 def _catalogue(
-    rows: Interactions, content: Content, numbered: list[str], filtered: bool
+    log_items: list[str], content: Content, numbered: list[str], filtered: bool
 ) -> list[str]:
     """The log's items, and those that have no interaction yet but can be placed by their content."""
     if filtered:
-        return rows.item_ids
-    ids = {*rows.item_ids, *numbered, *(item for v in content.vectors.values() for item in v.ids)}
+        return log_items
+    ids = {*log_items, *numbered, *(item for v in content.vectors.values() for item in v.ids)}
     if content.table:
         report_dropped(
             len(set(content.table.ids) - ids), "items with neither interactions nor features"
@@ -114,20 +114,21 @@ def load_dataset(source: Any, **keywords: Any) -> Dataset:
             content.add(name, vectors)
 
     rows = _clean(rows, options)
+    user_ids, log_items = rows.active_ids()
     if options.entity or options.triples is not None:
-        _require_overlap("the entities", (item for item, _ in content.entities), rows)
+        _require_overlap("the entities", (item for item, _ in content.entities), log_items)
     if table := content.table:
-        _require_overlap(table.label, table.ids, rows)
+        _require_overlap(table.label, table.ids, log_items)
         for asked, cells in ((options.text, table.texts), (options.image, table.images)):
             if asked:
-                _require_overlap(f"{table.label}, {asked}", cells, rows)
+                _require_overlap(f"{table.label}, {asked}", cells, log_items)
     content.encode(options)
     for name, vectors in content.vectors.items():
-        _require_overlap(f"the {name} features", vectors.ids, rows)
+        _require_overlap(f"the {name} features", vectors.ids, log_items)
     if options.split == "cold" and not content.vectors:
         raise ValueError("--split cold needs item features: give --text, --image or --features")
 
-    item_ids = _catalogue(rows, content, numbered, filtered=options.core > 0)
+    item_ids = _catalogue(log_items, content, numbered, filtered=options.core > 0)
     if neighbors and item_ids != numbered:
         log.info(
             "The items are not those of the given kNN graphs, so the graphs come from the features"
@@ -142,7 +143,7 @@ def load_dataset(source: Any, **keywords: Any) -> Dataset:
             modalities["text"], texts=[table.texts.get(i, "") for i in item_ids]
         )
     unsplit = Dataset(
-        rows.user_ids,
+        user_ids,
         item_ids,
         no_pairs(),
         no_pairs(),
@@ -152,6 +153,7 @@ def load_dataset(source: Any, **keywords: Any) -> Dataset:
         if table
         else {},
         entities=_entities(content.entities, item_ids),
-        origin=(rows.renumbered(item_ids), options),
+        interactions=rows.numbered_by(user_ids, item_ids),
+        options=options,
     )
-    return unsplit.split_for(options.protocol)
+    return splits.split_dataset(unsplit, options.protocol)

@@ -1,13 +1,15 @@
 """Which rows are liked, and which split each falls in."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from mmrec_fast.data.dataset import Dataset, no_pairs
 from mmrec_fast.data.interactions import SPLIT_NAMES, TEST, TRAIN, VALID, Interactions
-from mmrec_fast.options import DataOptions
+from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,8 @@ def places_from_the_end(
 def per_user(
     users: np.ndarray, times: np.ndarray | None, seed: int, share: float = 0.1
 ) -> np.ndarray:
-    """Each user's last `share` is the test and the one before it validation, one row at least.
+    """The last `share` of each user's rows is the test, and the share before it validation. Each has
+    at least one row.
 
     A user with one row trains on it, and one with two gives the other to the test.
     """
@@ -123,7 +126,7 @@ def _by_split(rows: Interactions, labels: np.ndarray) -> dict[str, torch.Tensor]
     return {name: _pairs(rows, labels == n) for n, name in enumerate(SPLIT_NAMES)}
 
 
-def for_top_k(rows: Interactions, options: DataOptions) -> dict[str, Any]:
+def _top_k_splits(rows: Interactions, options: DataOptions) -> dict[str, Any]:
     """A `Dataset`'s splits. A rating below the middle of its scale marks an item as seen, not liked."""
     threshold = like_threshold(rows, options)
     likes = liked(rows, threshold)
@@ -148,7 +151,7 @@ def for_top_k(rows: Interactions, options: DataOptions) -> dict[str, Any]:
     }
 
 
-def _rating_split(rows: Interactions, options: DataOptions) -> tuple[str, np.ndarray]:
+def _split_ratings(rows: Interactions, options: DataOptions) -> tuple[str, np.ndarray]:
     """Each user's rows go 63/7/30, at random unless another method is asked for."""
     if rows.splits is not None:
         labels, train = rows.splits.copy(), rows.splits == TRAIN
@@ -163,7 +166,7 @@ def _rating_split(rows: Interactions, options: DataOptions) -> tuple[str, np.nda
     return "random", np.where(later < test, TEST, np.where(later < valid, VALID, TRAIN))
 
 
-def for_ratings(rows: Interactions, options: DataOptions) -> dict[str, Any]:
+def _rating_splits(rows: Interactions, options: DataOptions) -> dict[str, Any]:
     """A `Dataset`'s splits. A rating below the mean of the user's training ratings is a dislike."""
     refusal = (
         "this model learns from likes and dislikes, but {}. For such a log, use --model smoothgcn."
@@ -178,7 +181,7 @@ def for_ratings(rows: Interactions, options: DataOptions) -> dict[str, Any]:
     )
     if seen.shape[1]:
         log.info("%s rows without a rating only mark an item as seen", f"{seen.shape[1]:,}")
-    method, labels = _rating_split(rows, options)
+    method, labels = _split_ratings(rows, options)
     train = labels == TRAIN
     if options.min_rating is not None:
         likes = liked(rows, options.min_rating)
@@ -204,4 +207,28 @@ def for_ratings(rows: Interactions, options: DataOptions) -> dict[str, Any]:
     }
 
 
-PROTOCOLS = {"top-k": for_top_k, "ratings": for_ratings}
+def split_dataset(data: Dataset, protocol: str) -> Dataset:
+    """The dataset's log, labelled and split under the "top-k" or the "ratings" protocol."""
+    if data.interactions is None:
+        raise ValueError(
+            f"this model needs a dataset from load_dataset, or one for the {protocol} protocol"
+        )
+    split = _rating_splits if protocol == "ratings" else _top_k_splits
+    data = replace(data, **split(data.interactions, data.options))
+    counts = "{users:,} users and {items:,} items; {train:,} train, {valid:,} valid, {test:,} test"
+    log.info("%s (%s split)", counts.format(**data.counts), data.split)
+    return data
+
+
+def hold_out_validation(data: Dataset) -> Dataset:
+    """With a tenth of each user's training rows moved to validation."""
+    held = torch.from_numpy(per_user(data.train[0].numpy(), None, 0) == VALID)
+    return replace(data, train=data.train[:, ~held], valid=data.train[:, held])
+
+
+def merge_splits(data: Dataset) -> Dataset:
+    """With the rows of every split as training rows."""
+    empty = {"valid": no_pairs(), "test": no_pairs()}
+    dislikes = data.dislikes and empty | {"train": torch.cat([*data.dislikes.values()], 1)}
+    train = torch.cat([data.train, data.valid, data.test], 1)
+    return replace(data, train=train, valid=no_pairs(), test=no_pairs(), dislikes=dislikes)

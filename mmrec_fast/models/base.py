@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from mmrec_fast.data import Dataset
+from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.settings import Settings
 from mmrec_fast.nn import TwoViewEncoder
 
@@ -15,32 +16,31 @@ class Model(nn.Module):
 
     `device` is where to build graphs. Parameters are made on the CPU, so that a seed gives the same
     start everywhere; the caller then moves the model. Its own `nn.Embedding`s count as ID tables.
-    Under several processes `data` holds this process's users, and `data.whole` everyone's.
     """
 
     settings_type: ClassVar[type[Settings]]
     protocol: ClassVar[str] = "top-k"
     encodes_cold_items: ClassVar[bool] = False  # otherwise they are placed by their neighbours
-    sharded: ClassVar[tuple[str, ...]] = ()  # the parameters that have a row a user
+    sharded: ClassVar[tuple[str, ...]] = ()  # the parameters that have one row per user
     # How many tables of `width` columns training holds at its peak, for users and for items, and
     # how many more for each modality.
     tables_held: ClassVar[tuple[float, float]] = (7, 7)
-    tables_held_a_modality: ClassVar[tuple[float, float]] = (0, 0)
-    replayable = True  # every step launches the same kernels, so it can be a CUDA graph
+    tables_held_per_modality: ClassVar[tuple[float, float]] = (0, 0)
+    capturable = True  # every step launches the same kernels, so it can be a CUDA graph
 
-    def __init__(self, data: Dataset, settings: Settings, device: torch.device) -> None:
+    def __init__(self, data: TrainingView, settings: Settings, device: torch.device) -> None:
         super().__init__()
 
     def tables(self) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
 
     def examples(self, data: Dataset) -> Tensor:
-        """An epoch, a column an example, with its user first. Here, the pairs whose user has an
-        item left to draw."""
+        """One epoch's examples, one per column, with the user in the first row. By default they are
+        the training pairs, except those of a user who has every item."""
         lacks_an_item = data.train[0].bincount(minlength=data.shape[0]) < data.shape[1]
         return data.train[:, lacks_an_item[data.train[0]]]
 
-    def examples_a_step(self, data: Dataset, settings: Settings) -> int:
+    def examples_per_step(self, data: Dataset, settings: Settings) -> int:
         assert settings.batch_size is not None
         return settings.batch_size
 
@@ -49,11 +49,11 @@ class Model(nn.Module):
         return False
 
     def loss(self, batch: Tensor, seed: Tensor) -> Tensor:
-        """Of some columns of `examples`. If `replayable`, it must not wait for the device."""
+        """The loss of some columns of `examples`. If `capturable`, it must not wait for the device."""
         raise NotImplementedError
 
     def terms(self, batch: Tensor) -> Tensor | int:
-        """Of how many terms the loss is the mean."""
+        """The number of terms that `loss` is the mean of."""
         return batch.shape[1]
 
     def user_encoder(self) -> TwoViewEncoder | None:
@@ -61,7 +61,7 @@ class Model(nn.Module):
         return None
 
     def parameter_groups(self, settings: Any) -> list[dict[str, Any]]:
-        """For AdamW."""
+        """AdamW's groups: the ID tables, and all the other parameters."""
         tables = [module.weight for module in self.children() if isinstance(module, nn.Embedding)]
         others = [p for p in self.parameters() if all(p is not table for table in tables)]
         return [

@@ -7,7 +7,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from mmrec_fast.data import Dataset, Modality
+from mmrec_fast.data.dataset import Dataset, Modality
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.settings import Settings, bounded
 from mmrec_fast.ops.dense import linear
@@ -17,7 +18,7 @@ from mmrec_fast.ops.dense import linear
 class ContentSettings(Settings):
     modalities: tuple[str, ...] | None = None
 
-    def chosen_modalities(self, data: Dataset) -> list[Modality]:
+    def chosen_modalities(self, data: Dataset | TrainingView) -> list[Modality]:
         names = self.modalities
         for name in names or ():
             if name not in data.modalities:
@@ -32,12 +33,12 @@ class NeighborSettings(ContentSettings):
     image_weight: float = bounded(0.1, 0, 1)
     knn: Literal["auto", "exact", "approximate"] = "auto"
 
-    def nearest(self, data: Dataset, device: torch.device) -> list[Tensor]:
+    def nearest(self, data: TrainingView, device: torch.device) -> list[Tensor]:
         """For each chosen modality, each item's nearest items."""
         names = (modality.name for modality in self.chosen_modalities(data))
         return [data.nearest(name, self.neighbors, self.knn, device).to(device) for name in names]
 
-    def modality_weights(self, data: Dataset) -> list[float]:
+    def modality_weights(self, data: TrainingView) -> list[float]:
         """`image_weight` and the rest for an image and a text; equal shares for any other set."""
         names = [modality.name for modality in self.chosen_modalities(data)]
         if sorted(names) == ["image", "text"]:

@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmrec_fast.data import Dataset
-from mmrec_fast.data.entities import entity_graph
-from mmrec_fast.gather import take
+from mmrec_fast._runtime.gather import take
+from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.features.co_occurrence import entity_graph
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.base import Model
 from mmrec_fast.models.semantic import FrozenContent, TunedText
 from mmrec_fast.models.settings import Settings, bounded
@@ -83,7 +84,7 @@ class CRMMANSettings(Settings):
         """Items with a few entities each, such as an author and a publisher, seldom share two.
 
         Items with few ratings are soon memorised, so the rate falls and the decay rises. The rule was
-        fitted to validation AUC on MovieLens (170 ratings an item) and Book-Crossing (4).
+        fitted to validation AUC on MovieLens (170 ratings per item) and Book-Crossing (4).
         """
         rated = torch.cat([data.train[1], data.dislikes["train"][1]])
         ratings, entities = (len(x) / max(1, len(x.unique())) for x in (rated, data.entities[0]))
@@ -97,7 +98,7 @@ class CRMMANSettings(Settings):
 class Structure(nn.Module):
     """Node vectors through two graph-attention layers, with a residual that keeps their identity."""
 
-    def __init__(self, data: Dataset, settings: CRMMANSettings, device: torch.device) -> None:
+    def __init__(self, data: TrainingView, settings: CRMMANSettings, device: torch.device) -> None:
         super().__init__()
         width, dropout = settings.width, settings.graph_dropout
         graph = entity_graph(
@@ -114,7 +115,7 @@ class Structure(nn.Module):
         return nodes + self.second(F.elu(self.first(nodes)))
 
 
-def _semantic(data: Dataset, settings: CRMMANSettings) -> nn.Module | None:
+def _semantic(data: TrainingView, settings: CRMMANSettings) -> nn.Module | None:
     text = data.modalities.get("text")
     if settings.parts == "structural":
         return None
@@ -135,10 +136,10 @@ class CRMMAN(Model):
     encodes_cold_items = True
     tables_held = (4, 30)
 
-    def __init__(self, data: Dataset, settings: CRMMANSettings, device: torch.device) -> None:
+    def __init__(self, data: TrainingView, settings: CRMMANSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
         self.settings = s = settings
-        self.replayable = not s.fine_tune
+        self.capturable = not s.fine_tune
         held = (s.positives, max(s.positives, s.negatives))
         self.liked, self.disliked = (
             NeighborSampler(data.graph(pairs, device=device), s.history, count)
@@ -148,8 +149,7 @@ class CRMMAN(Model):
         self.structure = None if s.parts == "semantic" else Structure(data, s, device)
         if self.structure:
             # An item that nobody rated starts at zero, so that its content alone speaks for it.
-            whole = data.whole
-            rated = torch.cat([whole.train[1], whole.dislikes["train"][1]])
+            rated = torch.cat([data.all_users.train[1], data.all_users.dislikes["train"][1]])
             rated = rated.bincount(minlength=data.shape[1]) > 0
             self.nodes = nn.Embedding.from_pretrained(
                 0.05 * torch.randn(len(rated), s.width) * rated[:, None], freeze=False
@@ -208,9 +208,8 @@ class CRMMAN(Model):
             catalogue, (len(users), s.positives if s.uniform_weight else 0), device=users.device
         )
         drawn, chosen = torch.cat([drawn, uniform], 1), None
-        if (
-            s.fine_tune or drawn.is_cpu
-        ):  # each distinct item once; a GPU does all, and need not wait
+        # Each distinct item is encoded once. Finding them would stall a GPU, so it encodes all items.
+        if s.fine_tune or drawn.is_cpu:
             chosen, positions = drawn.clamp_min(0).unique(return_inverse=True)
             drawn = positions.masked_fill(drawn < 0, -1)
         items = self.items(chosen)
@@ -219,7 +218,7 @@ class CRMMAN(Model):
         likes, dislikes = (
             sampler.required_graph.degrees()[users] for sampler in (self.liked, self.disliked)
         )
-        vectors = self.users.of_samples(items, [liked, disliked], likes, dislikes)
+        vectors = self.users.encode_samples(items, [liked, disliked], likes, dislikes)
         up, down, others = (
             (take(items, t.clamp_min(0)) * vectors[:, None]).sum(2)
             for t in (positives, negatives, uniform)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from mmrec_fast.data import Dataset
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, Projection, weighted_sum
 from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
@@ -30,9 +30,9 @@ class FREEDOMSettings(RankerSettings, NeighborSettings):
 class FREEDOM(Ranker):
     settings_type = FREEDOMSettings
     tables_held = (7, 8)
-    tables_held_a_modality = (0, 2)
+    tables_held_per_modality = (0, 2)
 
-    def __init__(self, data: Dataset, settings: FREEDOMSettings, device: torch.device) -> None:
+    def __init__(self, data: TrainingView, settings: FREEDOMSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
         modalities = settings.chosen_modalities(data)
         self.projections = nn.ModuleList(Projection(m, settings.width) for m in modalities)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from mmrec_fast.data import Dataset
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.base import Model
 from mmrec_fast.models.settings import Settings
 
@@ -12,10 +12,12 @@ class Popularity(Model):
     settings_type = Settings
     likes: Tensor
 
-    def __init__(self, data: Dataset, settings: Settings, device: torch.device) -> None:
+    def __init__(self, data: TrainingView, settings: Settings, device: torch.device) -> None:
         super().__init__(data, settings, device)
         self.user_count = data.shape[0]
-        self.register_buffer("likes", data.whole.train[1].bincount(minlength=data.shape[1]).float())
+        self.register_buffer(
+            "likes", data.all_users.train[1].bincount(minlength=data.shape[1]).float()
+        )
 
     def tables(self) -> tuple[Tensor, Tensor]:
         return self.likes.new_ones(self.user_count, 1), self.likes[:, None]

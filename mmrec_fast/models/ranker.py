@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from mmrec_fast.data import Dataset
-from mmrec_fast.gather import take
+from mmrec_fast._runtime.gather import take
+from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.base import Model
 from mmrec_fast.models.content import Projection
 from mmrec_fast.models.settings import Settings, bounded
@@ -59,9 +60,8 @@ class RankerSettings(Settings):
         )
 
     def first_decay(self, data: Dataset) -> float:
-        """Decay stands in for evidence, so users with more likes need less of it. The noise of a
-        small batch shrinks Adam's steps, and the decay must shrink with them, as it must
-        in a narrow table."""
+        """The guess is lower when users have more likes, since the data then constrains the tables.
+        It is also lower for a narrow table, and for a small batch, whose noise shrinks Adam's steps."""
         likes = data.train.shape[1]
         per_user = likes / int(data.train[0].bincount().count_nonzero())
         noise = math.sqrt(min(self.batch_size or likes, likes) * _SOFTMAX_STEPS / likes)
@@ -102,24 +102,27 @@ class Ranker(Model):
 
     settings_type: ClassVar[type[RankerSettings]] = RankerSettings
     sharded = ("users.weight",)
-    spread: ClassVar[float | None] = None  # of the tables' first values; by default, Xavier's
+    initial_std: ClassVar[float | None] = (
+        None  # of the initial tables; by default they are Xavier-uniform
+    )
     user_widths: ClassVar[int] = 1  # how many times `width` the user table is
 
-    def __init__(self, data: Dataset, settings: RankerSettings, device: torch.device) -> None:
+    def __init__(self, data: TrainingView, settings: RankerSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
         self.settings: Any = settings
         self.likes = GraphModule(data.train_graph(device))
-        users, items = data.whole.shape
-        own = data.shard.rows if data.shard else torch.arange(users)
-        self.users = self._table(own, users, settings.width * self.user_widths)
+        users, items = data.all_users.shape
+        self.users = self._table(data.shard.rows.numbers, users, settings.width * self.user_widths)
         self.items = self._table(torch.arange(items), items, settings.width)
 
     def _table(self, rows: Tensor, count: int, width: int) -> nn.Embedding:
-        """These rows of a table that is the same however it is shared out."""
+        """These rows of a random table, which is the same for any number of processes."""
         bound, table = math.sqrt(6 / (count + width)), torch.empty(len(rows), width)
         for first in range(0, count, _ROWS_AT_ONCE):
             block = torch.empty(min(_ROWS_AT_ONCE, count - first), width)
-            block.normal_(0, self.spread) if self.spread else block.uniform_(-bound, bound)
+            block.normal_(0, self.initial_std) if self.initial_std else block.uniform_(
+                -bound, bound
+            )
             mine = slice(*torch.searchsorted(rows, torch.tensor([first, first + len(block)])))
             table[mine] = block[rows[mine] - first]
         return nn.Embedding.from_pretrained(table, freeze=False)
@@ -136,16 +139,16 @@ class Ranker(Model):
         return self()[:2]
 
     def examples(self, data: Dataset) -> Tensor:
-        """For the softmax, the users. For BPR, the likes whose user has an item left to draw, each
-        with its number, on which its negative depends."""
+        """For the softmax, the users. For BPR, the likes, each with a number that its negative depends
+        on. Users who have every item are left out."""
         open_users = data.train[0].bincount(minlength=data.shape[0]) < data.shape[1]
         if self.settings.loss == "softmax":
             return open_users.nonzero().T
         pairs = data.train[:, open_users[data.train[0]]]
         return torch.cat([pairs, torch.arange(pairs.shape[1])[None]])
 
-    def examples_a_step(self, data: Dataset, settings: Settings) -> int:
-        size = super().examples_a_step(data, settings)
+    def examples_per_step(self, data: Dataset, settings: Settings) -> int:
+        size = super().examples_per_step(data, settings)
         if self.settings.loss == "bpr":
             return size
         return math.ceil(data.shape[0] / math.ceil(data.train.shape[1] / size))
@@ -171,35 +174,47 @@ class Ranker(Model):
     def _bpr(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
         users, positives, numbers = batch
         negatives = sample_negatives(self.graph, users, seed, positions=numbers)
-        met = torch.cat([positives, negatives]).clamp(0, len(output.items) - 1)
-        few = len(met) < len(output.items)
-        later = [m for m in output.modal if few and isinstance(m, Projection)]
-        modal = [_whole(m) for m in output.modal if not (few and isinstance(m, Projection))]
+        batch_items = torch.cat([positives, negatives]).clamp(0, len(output.items) - 1)
+        project_batch_only = len(batch_items) < len(output.items)
+        modal_tables, deferred = [], []
+        for modal in output.modal:
+            if project_batch_only and isinstance(modal, Projection):
+                deferred.append(modal)
+            else:
+                modal_tables.append(_as_table(modal))
         weight = output.modal_weight
         loss = bpr_loss(
-            *output[:2], users, positives, negatives, modal_tables=modal, modal_weight=weight
+            output.users,
+            output.items,
+            users,
+            positives,
+            negatives,
+            modal_tables=modal_tables,
+            modal_weight=weight,
         )
-        if later:
-            first, *others = (project(met) for project in later)
-            places = torch.arange(len(met), device=met.device).view(2, -1)
+        if deferred:
+            first, *others = (project(batch_items) for project in deferred)
+            positions = torch.arange(len(batch_items), device=batch_items.device).view(2, -1)
             loss = loss + weight * bpr_loss(
-                output.users, first, users, *places, modal_tables=others
+                output.users, first, users, *positions, modal_tables=others
             )
         if self.settings.l2:
-            rows = (take(self.users.weight, self._safe(users)), take(self.items.weight, met))
-            loss = loss + self.settings.l2 / 2 * sum(x.square().sum() for x in rows) / max(
-                1, len(users)
+            rows = (
+                take(self.users.weight, self._safe(users)),
+                take(self.items.weight, batch_items),
             )
+            squares = sum(x.square().sum() for x in rows)
+            loss = loss + self.settings.l2 / 2 * squares / max(1, len(users))
         return loss
 
     def _softmax(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
         drawn = {"negatives": self.settings.negatives, "seed": seed}
         loss, *modal = (
-            softmax_loss(output.users, _whole(items), self.graph, batch[0], **drawn)
+            softmax_loss(output.users, _as_table(items), self.graph, batch[0], **drawn)
             for items in (output.items, *output.modal)
         )
         return loss + output.modal_weight * sum(modal) if modal else loss
 
 
-def _whole(modal: Tensor | Projection) -> Tensor:
+def _as_table(modal: Tensor | Projection) -> Tensor:
     return modal() if isinstance(modal, Projection) else modal

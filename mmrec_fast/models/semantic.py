@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mmrec_fast.data import Modality
+from mmrec_fast._runtime.extras import require
+from mmrec_fast.data.dataset import Modality
+from mmrec_fast.data.features.encoders import pretrained
 
 _TEXTS_AT_ONCE = 64
 
@@ -34,10 +36,8 @@ class TunedText(nn.Module):
     mask: Tensor
 
     def __init__(self, texts: list[str], name: str, tokens: int, width: int) -> None:
-        from mmrec_fast.data.encoders import pretrained, require
-
         super().__init__()
-        transformers = require("transformers", "text")
+        transformers = require("transformers", "fine_tune")
         tokenizer = pretrained("text", name, transformers.AutoTokenizer.from_pretrained)
         self.encoder = pretrained("text", name, transformers.AutoModel.from_pretrained).float()
         tokens = min(tokens, tokenizer.model_max_length)

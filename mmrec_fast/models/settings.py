@@ -6,7 +6,7 @@ import numbers
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
-from mmrec_fast.data import Dataset
+from mmrec_fast.data.dataset import Dataset
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -52,7 +52,7 @@ def _converted(setting: Field, value: Any) -> Any:
     raise ValueError(f"{setting.name} must be {expected}, got {value!r}")
 
 
-def spelt(name: str, value: Any) -> Any:
+def as_flag_value(name: str, value: Any) -> Any:
     """A setting's value in the form that `--set` takes."""
     if isinstance(value, tuple | list):
         return ",".join(value) or "none"
@@ -73,7 +73,7 @@ class Settings:
     batch_size: int | None = bounded(2048, 1)
     learning_rate: float | None = bounded(1e-3, 0)  # None, or "auto", leaves it to `for_data`
     weight_decay: float = bounded(0.0, 0)
-    # How much of a moving average of the weights a step keeps.
+    # The decay per step of a moving average of the weights. With 0 there is no average.
     averaging: float = bounded(0.0, 0, 0.9999)
     momentum: float = bounded(0.9, 0, 0.9999)  # Adam's first beta
     # The ID tables have a rate and a decay of their own.

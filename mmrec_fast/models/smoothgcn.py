@@ -6,8 +6,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-from mmrec_fast.data import Dataset
-from mmrec_fast.data.entities import bought_together
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, weighted_sum
 from mmrec_fast.models.ranker import Output, Ranker, SoftmaxSettings
@@ -18,7 +17,7 @@ from mmrec_fast.ops import propagate_bipartite
 
 @dataclass(frozen=True)
 class SmoothGCNSettings(SoftmaxSettings, NeighborSettings):
-    PAPER: ClassVar[dict[str, Any]] = {}  # it has no paper but its defaults
+    PAPER: ClassVar[dict[str, Any]] = {}  # there is no paper, so the preset changes nothing
     SPACE: ClassVar[dict[str, str]] = {
         "table_decay": "0.1:6",
         "smoothing": "0.25:4.0",
@@ -55,14 +54,10 @@ def _agreed(lists: list[Tensor], own: Tensor) -> Graph:
     return Graph.from_neighbors(torch.cat([own, nearest], 1))
 
 
-def smoother(data: Dataset, s: SmoothGCNSettings, device: torch.device) -> Graph:
+def smoother(data: TrainingView, s: SmoothGCNSettings, device: torch.device) -> Graph:
     """I + smoothing · G."""
     own, lists = torch.arange(data.shape[1], device=device)[:, None], s.nearest(data, device)
-    whole = data.whole
-    together = whole.remembered(
-        ("together", s.together), lambda: bought_together(whole.graph(whole.train), s.together)
-    )
-    co = _ranked(together.to(device), 0, None)
+    co = _ranked(data.bought_together(s.together).to(device), 0, None)
     parts = {_agreed(lists, own): s.agreed_weight}
     parts[weighted_sum([co, co.T], [1, 1], "sym")] = s.together_weight
     if lists:
@@ -75,10 +70,12 @@ def smoother(data: Dataset, s: SmoothGCNSettings, device: torch.device) -> Graph
 
 class SmoothGCN(Ranker):
     settings_type = SmoothGCNSettings
-    spread = 0.01
+    initial_std = 0.01
     tables_held = (6.5, 7)
 
-    def __init__(self, data: Dataset, settings: SmoothGCNSettings, device: torch.device) -> None:
+    def __init__(
+        self, data: TrainingView, settings: SmoothGCNSettings, device: torch.device
+    ) -> None:
         super().__init__(data, settings, device)
         self.smooth = SpMM(smoother(data, settings, device))
 

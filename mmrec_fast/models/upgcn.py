@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
-from mmrec_fast.data import Dataset
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, Projection, weighted_sum
 from mmrec_fast.models.ranker import Output, Ranker, RankerSettings, SoftmaxSettings
@@ -53,9 +53,9 @@ class TwoStepFusion(nn.Module):
 class UPGCN(Ranker):
     settings_type = UPGCNSettings
     tables_held = (8, 10)
-    tables_held_a_modality = (3, 6)
+    tables_held_per_modality = (3, 6)
 
-    def __init__(self, data: Dataset, settings: UPGCNSettings, device: torch.device) -> None:
+    def __init__(self, data: TrainingView, settings: UPGCNSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
         width, modalities = settings.width, settings.chosen_modalities(data)
         self.projections = nn.ModuleList(Projection(modality, width) for modality in modalities)

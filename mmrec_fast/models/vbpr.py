@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from mmrec_fast.data import Dataset
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.content import ContentSettings, Projection
 from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
 from mmrec_fast.models.settings import bounded
@@ -22,7 +22,7 @@ class VBPR(Ranker):
     user_widths = 2
     tables_held = (12, 11)
 
-    def __init__(self, data: Dataset, settings: VBPRSettings, device: torch.device) -> None:
+    def __init__(self, data: TrainingView, settings: VBPRSettings, device: torch.device) -> None:
         modalities = settings.chosen_modalities(data)
         if not modalities:
             raise ValueError("vbpr needs item features: give --text, --image or --features")

@@ -9,7 +9,7 @@ from mmrec_fast.ops.modal_attention import modal_attention
 
 
 class ModalAttention(nn.Module):
-    """Σₘ softmaxₘ(qₘᵀ tanh(Wₘ gₘ + bₘ)) · vₘ, for each row: guides g and values v, one a modality.
+    """Σₘ softmaxₘ(qₘᵀ tanh(Wₘ gₘ + bₘ)) · vₘ, for each row: each modality has a guide g and a value v.
 
     If `gated`, the values go through a sigmoid first. A softmax over one modality is 1, so with one
     there are no parameters.

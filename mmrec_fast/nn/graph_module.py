@@ -1,7 +1,6 @@
 """The base of layers that hold a graph."""
 
-from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +16,7 @@ class GraphModule(nn.Module):
     """
 
     edge_values: nn.Parameter | None
+    device_marker: Tensor  # an empty buffer, which shows where the module has been moved to
 
     def __init__(self, graph: Graph | None) -> None:
         super().__init__()
@@ -24,6 +24,7 @@ class GraphModule(nn.Module):
 
     @property
     def graph(self) -> Graph | None:
+        self._follow_device()
         if self._graph is None or self.edge_values is None:
             return self._graph
         return self._graph.with_learned_values(self.edge_values)
@@ -34,6 +35,8 @@ class GraphModule(nn.Module):
             require_graph("graph", graph)
         values = None if graph is None else graph.learned_values
         self.register_parameter("edge_values", values if isinstance(values, nn.Parameter) else None)
+        marker = torch.empty(0, dtype=torch.int32, device=graph.device if graph else None)
+        self.register_buffer("device_marker", marker, persistent=False)
         self._graph = graph
 
     @property
@@ -43,12 +46,15 @@ class GraphModule(nn.Module):
             raise ValueError(f"{type(self).__name__} needs a Graph, got None")
         return graph
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        super()._apply(fn, recurse)
-        if self._graph is not None:
-            device = fn(torch.empty(0, dtype=torch.int32, device=self._graph.device)).device
+    def _follow_device(self) -> None:
+        if self._graph is not None and self._graph.device != self.device_marker.device:
             with torch.set_grad_enabled(self.edge_values is None):
-                self._graph = self._graph.to(device)
+                self._graph = self._graph.to(self.device_marker.device)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        """Moves the graph at once. Should torch rename this hook, the graph moves on its next use."""
+        super()._apply(*args, **kwargs)
+        self._follow_device()
         return self
 
     def extra_repr(self) -> str:

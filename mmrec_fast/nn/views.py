@@ -1,4 +1,4 @@
-"""A user as two views: of the items liked, and of the items disliked."""
+"""Encodes a user from two views: the liked items and the disliked items."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmrec_fast.gather import take
+from mmrec_fast._runtime.gather import take
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import sample_neighbors
 
@@ -80,7 +80,7 @@ class TwoViewEncoder(nn.Module):
             bias = self.rate[0] * ((likes + 1) / (dislikes + 1)).log() + self.rate[1]
         return torch.cat([vectors, torch.ones_like(bias)[:, None], bias[:, None]], 1)
 
-    def of_samples(
+    def encode_samples(
         self, items: Tensor, histories: list[Tensor], likes: Tensor, dislikes: Tensor
     ) -> Tensor:
         """From drawn histories of likes and of dislikes, and each user's whole counts of both."""
@@ -88,7 +88,7 @@ class TwoViewEncoder(nn.Module):
         views = [view(view.project(items[:, :-2]), history) for view, history in pairs]
         return self._rows(views, likes, dislikes)
 
-    def _whole(self, view: Any, graph: Graph, items: Tensor) -> Tensor:
+    def _encode_histories(self, view: Any, graph: Graph, items: Tensor) -> Tensor:
         """Users go in groups of about one length, so that little is padding."""
         used = graph.indices.unique()
         out = items.new_zeros(graph.shape[0], items.shape[1] - 2)
@@ -112,7 +112,7 @@ class TwoViewEncoder(nn.Module):
     def forward(self, likes: Graph, dislikes: Graph, items: Tensor) -> Tensor:
         """A row for each row of the users × items graphs."""
         views = [
-            self._whole(view, graph, items)
+            self._encode_histories(view, graph, items)
             for view, graph in zip(self.views, (likes, dislikes), strict=False)
         ]
         return self._rows(views, likes.degrees(), dislikes.degrees())

@@ -8,15 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
+from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, require_graph
-from mmrec_fast.memory import empty
 from mmrec_fast.ops.faults import run_checked
-from mmrec_fast.ops.library import define
+from mmrec_fast.ops.library import Backward, define
 from mmrec_fast.ops.sampling import Seed, seed_tensor
 
 
-def _outputs(tables: Sequence[Tensor], users: Tensor, *_: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _outputs(tables: Sequence[Tensor], users: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The loss, the negatives, and d loss / d margin for each item table and triple."""
     slopes = tables[0].new_empty(len(tables) - 1, users.shape[0])
     return tables[0].new_empty(()), torch.empty_like(users), slopes
@@ -38,7 +38,7 @@ def _forward(
     user_table, *item_tables = tables
     source = (given, indptr, seen, seed, offset)
     inputs = (user_table, item_tables, modal_weight, users, positives, *source)
-    run_checked("bpr_forward", users.device, *inputs, negatives, slopes, loss)
+    run_checked("bpr_loss", users.device, *inputs, negatives, slopes, loss)
     return loss, negatives, slopes
 
 
@@ -51,37 +51,43 @@ def _gradients(
     slopes: Tensor,
     loss_grad: Tensor,
 ) -> list[Tensor]:
-    """Of the wanted tables only."""
+    """The gradients of those tables that `wanted` marks."""
     grads = [
         empty(table.shape, table.dtype, table.device) if want else None
         for table, want in zip(tables, wanted, strict=True)
     ]
     user_table, *item_tables = tables
     inputs = (user_table, item_tables, users, positives, negatives, slopes, loss_grad)
-    native.run("bpr_backward", users.device, *inputs, grads[0], grads[1:])
+    native.run("bpr_loss_gradients", users.device, *inputs, grads[0], grads[1:])
     return [grad for grad in grads if grad is not None]
 
 
-def _fake_gradients(tables: Sequence[Tensor], wanted: Sequence[bool], *_: Any) -> list[Tensor]:
+def _fake_gradients(tables: Sequence[Tensor], wanted: Sequence[bool]) -> list[Tensor]:
     return [torch.empty_like(table) for table, want in zip(tables, wanted, strict=True) if want]
 
 
-def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    tables, users, positives = inputs[:3]
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(users, positives, *output[1:], *tables)
+def _backward(
+    loss_grad: Tensor,
+    *,
+    tables: Sequence[Tensor],
+    users: Tensor,
+    positives: Tensor,
+    negatives: Tensor,
+    slopes: Tensor,
+    needs_grad: dict[str, list[bool]],
+) -> dict[str, list[Tensor | None]]:
+    wanted = needs_grad["tables"]
+    grads = iter(_gradients_op(tables, wanted, users, positives, negatives, slopes, loss_grad))
+    return {"tables": [next(grads) if want else None for want in wanted]}
 
 
-def _backward(ctx: Any, loss_grad: Tensor | None, *_: Any) -> tuple:
-    saved = ctx.saved_tensors
-    wanted = [want and loss_grad is not None for want in ctx.needs_input_grad[0]]
-    grads = iter(_gradients_op(saved[4:], wanted, *saved[:4], loss_grad) if any(wanted) else ())
-    return [next(grads) if want else None for want in wanted], *[None] * 8
-
-
-_forward_op = define("bpr_loss", _forward, _outputs, _backward, _save)
-_gradients_op = define("bpr_gradients", _gradients, _fake_gradients, of="BPR")
+_forward_op = define(
+    "bpr_loss",
+    _forward,
+    fake=_outputs,
+    backward=Backward(_backward, auxiliary=("negatives", "slopes")),
+)
+_gradients_op = define("bpr_loss_gradients", _gradients, fake=_fake_gradients, gradient_of="BPR")
 
 
 def bpr_loss(
@@ -115,18 +121,19 @@ def bpr_loss(
     users = checks.index_vector("users", users, device)
     positives = checks.index_vector("positives", positives, device, len(users))
 
-    source: tuple
+    given = indptr = seen = draw_seed = None
     if exclude is None and negatives is not None:
-        source = (checks.index_vector("negatives", negatives, device, len(users)), None, None, None)
+        given = checks.index_vector("negatives", negatives, device, len(users))
     elif exclude is not None and negatives is None:
         require_graph("exclude", exclude)
         checks.on_device("exclude", exclude, device)
         if exclude.shape != (expected := (len(user_table), len(item_table))):
             raise ValueError(f"exclude must have shape {expected}, got {exclude.shape}")
-        source = (None, exclude.indptr, exclude.indices, seed_tensor(seed, device))
+        indptr, seen, draw_seed = exclude.indptr, exclude.indices, seed_tensor(seed, device)
     else:
         got = "neither" if exclude is None else "both"
         raise ValueError(f"expected either negatives or exclude= to draw them from, got {got}")
     offset = checks.whole_number("offset", offset, 0, 2**63)
     tables = [checks.summable(table, dtype) for table in tables]
-    return _forward_op(tables, users, positives, *source, offset, float(modal_weight))[0]
+    source = (given, indptr, seen, draw_seed, offset)
+    return _forward_op(tables, users, positives, *source, float(modal_weight))[0]

@@ -1,15 +1,13 @@
 """Dense products of tall, thin tables, and the linear layer on them."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmrec_fast import checks, native
-from mmrec_fast.gather import take
-from mmrec_fast.memory import empty
-from mmrec_fast.ops.library import define
+from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.memory import empty
+from mmrec_fast.ops.library import Backward, define
 
 
 def matmul(
@@ -60,37 +58,37 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor, rows: Tensor | None) -> Ten
 
 
 def _gradients(
-    x: Tensor, weight: Tensor, rows: Tensor | None, grad: Tensor, of_x: bool
+    x: Tensor, weight: Tensor, rows: Tensor | None, grad: Tensor, x_needs_grad: bool
 ) -> list[Tensor]:
+    """The gradients of the weight, of the bias, and of x if it needs one."""
     grads = [matmul(grad, x, transposed=True, rows=rows), column_sums(grad)]
-    return [*grads, matmul(grad, weight)] if of_x else grads
+    return [*grads, matmul(grad, weight)] if x_needs_grad else grads
 
 
-def _fake_gradients(x: Tensor, weight: Tensor, _: Any, __: Any, of_x: bool) -> list[Tensor]:
-    return [x.new_empty(shape) for shape in (weight.shape, weight.shape[:1], x.shape)[: 2 + of_x]]
+def _fake_gradients(x: Tensor, weight: Tensor, x_needs_grad: bool) -> list[Tensor]:
+    grads = [x.new_empty(weight.shape), x.new_empty(weight.shape[0])]
+    return [*grads, x.new_empty(x.shape)] if x_needs_grad else grads
 
 
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2], inputs[3])
+def _backward(
+    grad: Tensor, *, x: Tensor, weight: Tensor, rows: Tensor | None, needs_grad: dict[str, bool]
+) -> dict[str, Tensor]:
+    grads = _gradients_op(x, weight, rows, grad, needs_grad["x"])
+    return dict(zip(("weight", "bias", "x"), grads, strict=False))
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple:
-    weight, bias, *x = _gradients_op(*ctx.saved_tensors, grad, ctx.needs_input_grad[0])
-    return x[0] if x else None, weight, bias, None
+def _fake_linear(x: Tensor, weight: Tensor, rows: Tensor | None) -> Tensor:
+    return x.new_empty((x if rows is None else rows).shape[0], weight.shape[0])
 
 
-_op = define(
-    "linear",
-    _linear,
-    lambda x, w, _, rows: x.new_empty((x if rows is None else rows).shape[0], w.shape[0]),
-    _backward,
-    _save,
+_op = define("linear", _linear, fake=_fake_linear, backward=Backward(_backward))
+_gradients_op = define(
+    "linear_gradients", _gradients, fake=_fake_gradients, gradient_of="a linear layer"
 )
-_gradients_op = define("linear_gradients", _gradients, _fake_gradients, of="a linear layer")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor, rows: Tensor | None = None) -> Tensor:
-    """F.linear(x[rows], weight, bias) for a table x. On the CPU, frozen rows are read where they lie."""
+    """F.linear(x[rows], weight, bias) for a table x. On the CPU, frozen rows are not copied."""
     if rows is not None and x.requires_grad:
         x, rows = take(x, rows), None
     if x.dtype != checks.sum_dtype(weight.dtype) or torch.is_autocast_enabled(x.device.type):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
+from mmrec_fast._runtime import checks, native
 
 # In the order of Fault in csrc/common/sampling.h.
 _INDICES = ("users", "positives", "negatives")

@@ -7,36 +7,46 @@ product moves outside the sum, so each gradient is one more weighted gather.
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
+from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, both_ways, require_graph
-from mmrec_fast.memory import empty
-from mmrec_fast.ops.library import define
+from mmrec_fast.ops.library import Backward, define
 from mmrec_fast.ops.sampling import Seed, seed_tensor
 
 
+class _Attention(NamedTuple):
+    """What gives each edge its weight. See GatGather in csrc/common/gat.h."""
+
+    row_scores: Tensor
+    column_scores: Tensor
+    logs: Tensor  # of each row's softmax denominator
+    slope: float
+    dropout: float
+    seed: Tensor
+
+
 def _gather(
-    csr: list, kind: tuple, scores: tuple, rule: tuple, x: Tensor, factors: Tensor | None = None
+    structure: Sequence[Tensor],
+    attention: _Attention,
+    x: Tensor,
+    *,
+    transposed: bool = False,
+    sloped: bool = False,
+    factors: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """See GatGather in csrc/common/gat.h. `kind` is (transposed, sloped), and `rule` starts with logs."""
-    totals = torch.empty_like(scores[0])
+    """The weighted sums of x over each row, or each column, and the totals of the weights."""
+    own, other, *rule = attention
+    if transposed:
+        own, other = other, own
+    totals = torch.empty_like(own)
     out = empty((len(totals), *x.shape[1:]), x.dtype, x.device)
-    native.run(
-        "gat_gather",
-        x.device,
-        csr,
-        *kind,
-        *scores,
-        *rule,
-        x.flatten(1),
-        factors,
-        out.flatten(1),
-        totals,
-    )
+    inputs = (both_ways(structure)[transposed], transposed, sloped, own, other, *rule)
+    native.run("gat_gather", x.device, *inputs, x.flatten(1), factors, out.flatten(1), totals)
     return out, totals
 
 
@@ -49,10 +59,10 @@ def _gat(
     slope: float,
     dropout: float,
 ) -> tuple[Tensor, Tensor]:
-    csr, scores = both_ways(structure)[0], (row_scores, column_scores)
-    logs = torch.empty_like(row_scores)
-    native.run("gat_normalise", x.device, csr, *scores, slope, logs)
-    out, totals = _gather(csr, (False, False), scores, (logs, slope, dropout, seed), x)
+    graph, logs = both_ways(structure)[0], torch.empty_like(row_scores)
+    native.run("gat_normalise", x.device, graph, row_scores, column_scores, slope, logs)
+    attention = _Attention(row_scores, column_scores, logs, slope, dropout, seed)
+    out, totals = _gather(structure, attention, x)
     # A row's total is 1 but for the rounding of its log, which would not cancel in the gradients.
     return out.div_(totals.masked_fill_(totals == 0, 1)[:, :, None]), logs
 
@@ -69,43 +79,53 @@ def _gradients(
     slope: float,
     dropout: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    grad, rule = grad.contiguous(), (logs, slope, dropout, seed)
-    scores, (csr, transpose) = (row_scores, column_scores), both_ways(structure)
-    d = (grad * out).sum(2)
-    sums, totals = _gather(csr, (False, True), scores, rule, x)
-    row_grad = sums.addcmul_(out, totals[:, :, None], value=-1).mul_(grad).sum(2)
-    del sums
-    sums, totals = _gather(transpose, (True, True), scores[::-1], rule, grad, d)
-    column_grad = sums.mul_(x).sum(2) - totals
-    del sums
-    return _gather(transpose, (True, False), scores[::-1], rule, grad)[0], row_grad, column_grad
+    attention = _Attention(row_scores, column_scores, logs, slope, dropout, seed)
+    grad = grad.contiguous()
+
+    # Each is a function, so that its table of sums is freed before the next is made.
+    def row_grad() -> Tensor:
+        sums, totals = _gather(structure, attention, x, sloped=True)
+        return sums.addcmul_(out, totals[:, :, None], value=-1).mul_(grad).sum(2)
+
+    def column_grad() -> Tensor:
+        d = (grad * out).sum(2)
+        sums, totals = _gather(structure, attention, grad, transposed=True, sloped=True, factors=d)
+        return sums.mul_(x).sum(2) - totals
+
+    score_grads = row_grad(), column_grad()
+    return _gather(structure, attention, grad, transposed=True)[0], *score_grads
 
 
-def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    structure, *tensors, slope, dropout = inputs
-    ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(*structure, *tensors, *output)
-    ctx.structure_length, ctx.rule = len(structure), (slope, dropout)
+def _backward(
+    grad: Tensor,
+    *,
+    structure: Sequence[Tensor],
+    x: Tensor,
+    row_scores: Tensor,
+    column_scores: Tensor,
+    seed: Tensor,
+    slope: float,
+    dropout: float,
+    output: Tensor,
+    logs: Tensor,
+) -> dict[str, Tensor]:
+    inputs = (structure, x, row_scores, column_scores, seed)
+    grads = _gradients_op(*inputs, output, logs, grad, slope, dropout)
+    return dict(zip(("x", "row_scores", "column_scores"), grads, strict=True))
 
 
-def _backward(ctx: Any, grad: Tensor, _: Any) -> tuple:
-    saved, length = ctx.saved_tensors, ctx.structure_length
-    grads = _gradients_op(saved[:length], *saved[length:], grad, *ctx.rule)
-    return [None] * length, *grads, None, None, None
-
-
-def _fake_gat(_: Any, x: Tensor, row_scores: Tensor, *__: Any) -> tuple[Tensor, Tensor]:
+def _fake_gat(x: Tensor, row_scores: Tensor) -> tuple[Tensor, Tensor]:
     return x.new_empty(row_scores.shape[0], *x.shape[1:]), torch.empty_like(row_scores)
 
 
-def _fake_gradients(
-    _: Any, x: Tensor, row_scores: Tensor, column_scores: Tensor, *__: Any
-) -> tuple:
+def _fake_gradients(x: Tensor, row_scores: Tensor, column_scores: Tensor) -> tuple[Tensor, ...]:
     return tuple(map(torch.empty_like, (x, row_scores, column_scores)))
 
 
-_op = define("gat", _gat, _fake_gat, _backward, _save)
-_gradients_op = define("gat_gradients", _gradients, _fake_gradients, of="graph attention")
+_op = define("gat", _gat, fake=_fake_gat, backward=Backward(_backward, auxiliary=("logs",)))
+_gradients_op = define(
+    "gat_gradients", _gradients, fake=_fake_gradients, gradient_of="graph attention"
+)
 
 
 def gat(
@@ -140,6 +160,5 @@ def gat(
     dtype = checks.common_dtype("x and the scores", x, row_scores, column_scores)
     tensors = (checks.summable(t, dtype) for t in (x, row_scores, column_scores))
     seed = seed_tensor(seed if dropout else 0, graph.device)
-    return _op(graph.structure(), *tensors, seed, float(negative_slope), float(dropout))[0].to(
-        dtype
-    )
+    out, _ = _op(graph.structure(), *tensors, seed, float(negative_slope), float(dropout))
+    return out.to(dtype)

@@ -3,41 +3,43 @@
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
+from mmrec_fast._runtime import checks, native
+from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops.library import define
 from mmrec_fast.ops.search import find_copies, measure, results, searchable
-from mmrec_fast.team import ALONE, Team
 
 
-def _search(x: Tensor, norms: Tensor, k: int, team: Team) -> tuple[Tensor, Tensor]:
-    mine = team.part(len(x))
+def _search(x: Tensor, norms: Tensor, k: int, group: ProcessGroup) -> tuple[Tensor, Tensor]:
+    mine = group.row_range(len(x))
     scores, indices = results(x[mine], k)
     if k and len(scores):
         weights = x.new_ones(len(x), dtype=torch.float32)
         native.run("knn", x.device, x[mine], mine.start, x, norms, weights, scores, indices)
-    return team.joined(scores), team.joined(indices)
+    return group.all_gather(scores), group.all_gather(indices)
 
 
 def _nearest_others(
-    x: Tensor, norms: Tensor, fingerprints: Tensor, k: int, team: Team
+    x: Tensor, norms: Tensor, fingerprints: Tensor, k: int, group: ProcessGroup
 ) -> tuple[Tensor, Tensor]:
     copies = find_copies(x, fingerprints, k + 1)
     if copies is None:
-        return _search(x, norms, k, team)
-    # Past the first k + 1 of a set, a row is nobody's neighbour, and has the neighbours of the last
-    # of those, which has k identical rows before it and so leaves out nothing that the later need.
+        return _search(x, norms, k, group)
+    # In a set of identical rows, only the first k + 1 can be anyone's neighbour. The later rows are
+    # left out of the search, and copy the result of row k + 1, whose neighbours are the same.
     surplus = copies.ranks > k
     stand_in = torch.arange(len(x), device=x.device)
     stand_in[copies.rows[surplus]] = copies.originals(k)[surplus]
     kept, position = stand_in.unique(return_inverse=True)
-    scores, indices = _search(x[kept], norms[kept], k, team)
+    scores, indices = _search(x[kept], norms[kept], k, group)
     return scores[position], kept[indices][position]
 
 
-def _shared_knn(x: Tensor, k: int, include_self: bool, team: Team) -> tuple[Tensor, Tensor]:
+def _shared_knn(
+    x: Tensor, k: int, include_self: bool, group: ProcessGroup
+) -> tuple[Tensor, Tensor]:
     norms, fingerprints = measure("x", x)
-    scores, indices = _nearest_others(x, norms, fingerprints, k - include_self, team)
+    scores, indices = _nearest_others(x, norms, fingerprints, k - include_self, group)
     if not include_self:
         return scores, indices
     own_scores, own = (norms > 0).to(x.dtype), torch.arange(len(x), device=x.device)
@@ -45,20 +47,20 @@ def _shared_knn(x: Tensor, k: int, include_self: bool, team: Team) -> tuple[Tens
 
 
 def _knn(x: Tensor, k: int, include_self: bool) -> tuple[Tensor, Tensor]:
-    return _shared_knn(x, k, include_self, ALONE)
+    return _shared_knn(x, k, include_self, SINGLE_PROCESS)
 
 
-_op = define("knn", _knn, lambda x, k, _: results(x, k))
+_op = define("knn", _knn, fake=lambda x, k: results(x, k))
 
 
 def knn(
-    x: Tensor, k: int, include_self: bool = True, *, team: Team = ALONE
+    x: Tensor, k: int, include_self: bool = True, *, group: ProcessGroup = SINGLE_PROCESS
 ) -> tuple[Tensor, Tensor]:
     """Each row's k most similar rows by cosine, as scores and indices, best first.
 
     A row's own index comes first, or is left out with `include_self=False`; other ties go to the
     lower index. A zero row has similarity 0 to every row. Scores carry no gradient, and are float32
-    for half-precision input. The processes of a `team`, which all give the same x, share the rows out.
+    for half-precision input. The processes of a `group`, which all give the same x, share the rows out.
     """
     checks.table("x", x)
     k = checks.whole_number("k", k, 1, 2**29)
@@ -66,7 +68,7 @@ def knn(
     if len(x) and k > most:
         raise ValueError(f"k must be at most {most:,} for {len(x):,} rows, got {k:,}")
     inputs = (searchable("x", x, x.dtype), k, bool(include_self))
-    return _op(*inputs) if team.alone else _shared_knn(*inputs, team)
+    return _op(*inputs) if group.is_single else _shared_knn(*inputs, group)
 
 
 def knn_graph(x: Tensor, k: int, include_self: bool = True) -> Graph:

@@ -1,37 +1,43 @@
 """Attention over modalities: a product for each key, and one kernel each way for all the rest."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
-from mmrec_fast.memory import empty
+from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.memory import empty
 from mmrec_fast.ops.dense import column_sums, matmul
-from mmrec_fast.ops.library import define
+from mmrec_fast.ops.library import Backward, define
 
 MOST_MODALITIES = 64  # kMostModalities in csrc/common/modal_attention.h
-_ROWS_AT_ONCE = 1 << 16  # of the backward pass, so that the keys' gradients are never whole
+_ROWS_AT_ONCE = 1 << 16  # in the backward pass, to bound the memory of the keys' gradients
 
 
-def _outputs(tables: Sequence[Tensor], weights: Tensor, *_: Any) -> list[tuple[int, ...]]:
-    """The shapes of the result, the undivided softmax, and the tanh of the keys."""
-    rows, (count, key_width, _width) = tables[0].shape[0], weights.shape
-    return [tuple(tables[-1].shape), (rows, count), (count, rows, key_width)]
+def _output_shapes(tables: Sequence[Tensor], weights: Tensor) -> list[tuple[int, ...]]:
+    """The shapes of the result, of the softmax's numerators, and of the tanh of the keys."""
+    rows, (modalities, key_width, _width) = tables[0].shape[0], weights.shape
+    return [tuple(tables[-1].shape), (rows, modalities), (modalities, rows, key_width)]
 
 
 def _forward(
     tables: Sequence[Tensor], weights: Tensor, biases: Tensor, queries: Tensor, gated: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`tables` is the guides, and then the values unless they are the guides."""
-    out, shares, keys = (empty(s, weights.dtype, weights.device) for s in _outputs(tables, weights))
-    parts = (tables, weights.mT.contiguous(), biases[:, None], each := [*keys])
-    for guide, weight, bias, key in zip(*parts, strict=False):
+    """`tables` is the guides, followed by the values unless the guides are the values too."""
+    device, modalities = weights.device, len(weights)
+    out, shares, tanh_keys = (
+        empty(shape, weights.dtype, device) for shape in _output_shapes(tables, weights)
+    )
+    keys, values = [*tanh_keys], [*tables[-modalities:]]  # the kernel applies tanh in place
+    for guide, weight, bias, key in zip(
+        tables[:modalities], weights.mT.contiguous(), biases[:, None], keys, strict=True
+    ):
         matmul(guide, weight, addend=bias, out=key)
-    values, logits = [*tables[-len(keys) :]], torch.empty_like(shares)
-    native.run("attend", out.device, each, values, queries, gated, logits, shares, out)
-    return out, shares, keys
+    logits = torch.empty_like(shares)
+    native.run("modal_attention", device, keys, values, queries, gated, logits, shares, out)
+    return out, shares, tanh_keys
 
 
 def _gradients(
@@ -39,60 +45,86 @@ def _gradients(
     weights: Tensor,
     queries: Tensor,
     shares: Tensor,
-    keys: Tensor,
+    tanh_keys: Tensor,
     gated: bool,
     grad: Tensor,
 ) -> list[Tensor]:
-    """Of the weights, of the queries over the biases, and of the tables."""
-    count, device, grad = len(keys), grad.device, grad.contiguous()
-    grads = [empty(table.shape, table.dtype, device) for table in tables]
-    weight_grads, sums = torch.zeros_like(weights), []
+    """The gradients of the weights, of the queries and biases stacked, and then of each table."""
+    modalities, device, grad = len(weights), grad.device, grad.contiguous()
+    guides_are_values = len(tables) == modalities
+    table_grads = [empty(table.shape, table.dtype, device) for table in tables]
+    weight_grads, partial_sums = torch.zeros_like(weights), []
     # A GPU needs many short runs of rows to fill it.
-    run = 4 if native.backend_for(device).is_cuda else 256
-    for first in range(0, max(1, len(grad)), _ROWS_AT_ONCE):
-        whole = ([*keys], [*tables], grads, [shares, grad])
-        cut = ([x[first : first + _ROWS_AT_ONCE] for x in group] for group in whole)
-        bent, inputs, outputs, (share, change) = cut if len(grad) > _ROWS_AT_ONCE else whole
-        key_grads = [empty(key.shape, key.dtype, device) for key in bent]
-        sums.append(grad.new_empty(-(-len(share) // run), 2 * queries.numel()))
-        parts = (bent, inputs[-count:], key_grads, outputs[-count:], queries, gated, share)
-        native.run("attend_gradients", device, *parts, torch.empty_like(share), change, sums[-1])
-        for key_grad, guide, out, weight, total in zip(
-            key_grads, inputs, outputs, weights, weight_grads, strict=False
+    rows_per_sum = 4 if native.runs_cuda_kernels(device) else 256
+
+    def add_block(rows: Callable[[Tensor], Tensor]) -> None:
+        keys, inputs, input_grads = ([*map(rows, xs)] for xs in (tanh_keys, tables, table_grads))
+        block_shares = rows(shares)
+        key_grads = [empty(key.shape, key.dtype, device) for key in keys]
+        sums = grad.new_empty(-(-len(block_shares) // rows_per_sum), 2 * queries.numel())
+        by_modality = (keys, inputs[-modalities:], key_grads, input_grads[-modalities:])
+        by_row = (block_shares, torch.empty_like(block_shares), rows(grad))
+        native.run("modal_attention_gradients", device, *by_modality, queries, gated, *by_row, sums)
+        partial_sums.append(sums)
+        for key_grad, guide, guide_grad, weight, weight_grad in zip(
+            key_grads, inputs, input_grads, weights, weight_grads, strict=False
         ):
-            matmul(key_grad, guide, transposed=True, addend=total, out=total)
-            matmul(key_grad, weight, addend=out if len(grads) == count else None, out=out)
-    return [weight_grads, column_sums(torch.cat(sums)).view(2, *queries.shape), *grads]
+            matmul(key_grad, guide, transposed=True, addend=weight_grad, out=weight_grad)
+            matmul(
+                key_grad, weight, addend=guide_grad if guides_are_values else None, out=guide_grad
+            )
+
+    if len(grad) <= _ROWS_AT_ONCE:
+        add_block(lambda x: x)
+    else:
+        for first in range(0, len(grad), _ROWS_AT_ONCE):
+            add_block(operator.itemgetter(slice(first, first + _ROWS_AT_ONCE)))
+    return [
+        weight_grads,
+        column_sums(torch.cat(partial_sums)).view(2, *queries.shape),
+        *table_grads,
+    ]
 
 
-def _fake_gradients(tables: Sequence[Tensor], weights: Tensor, queries: Tensor, *_: Any) -> list:
+def _backward(
+    grad: Tensor,
+    *,
+    tables: Sequence[Tensor],
+    weights: Tensor,
+    queries: Tensor,
+    gated: bool,
+    shares: Tensor,
+    tanh_keys: Tensor,
+) -> dict[str, Any]:
+    weight_grads, (query_grads, bias_grads), *table_grads = _gradients_op(
+        tables, weights, queries, shares, tanh_keys, gated, grad
+    )
+    return {
+        "tables": table_grads,
+        "weights": weight_grads,
+        "biases": bias_grads,
+        "queries": query_grads,
+    }
+
+
+def _fake_forward(tables: Sequence[Tensor], weights: Tensor) -> tuple[Tensor, ...]:
+    return tuple(weights.new_empty(shape) for shape in _output_shapes(tables, weights))
+
+
+def _fake_gradients(tables: Sequence[Tensor], weights: Tensor, queries: Tensor) -> list[Tensor]:
     shapes = [weights.shape, (2, *queries.shape), *(table.shape for table in tables)]
     return [weights.new_empty(shape) for shape in shapes]
-
-
-def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    tables, weights, _, queries, ctx.gated = inputs
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(weights, queries, *output[1:], *tables)
-
-
-def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple:
-    saved = ctx.saved_tensors
-    if grad is None:
-        return [None] * len(saved[4:]), None, None, None, None
-    weights, (queries, biases), *tables = _gradients_op(saved[4:], *saved[:4], ctx.gated, grad)
-    return tables, weights, biases, queries, None
 
 
 _op = define(
     "modal_attention",
     _forward,
-    lambda *a: tuple(a[1].new_empty(shape) for shape in _outputs(*a)),
-    _backward,
-    _save,
+    fake=_fake_forward,
+    backward=Backward(_backward, auxiliary=("shares", "tanh_keys")),
 )
-_gradients_op = define("modal_attention_gradients", _gradients, _fake_gradients, of="attention")
+_gradients_op = define(
+    "modal_attention_gradients", _gradients, fake=_fake_gradients, gradient_of="attention"
+)
 
 
 def modal_attention(

@@ -1,4 +1,4 @@
-"""A table's rows at length 1, added to another table, in one pass each way."""
+"""Adds a table's rows, scaled to length 1, to another table. Each direction is one kernel."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
-from mmrec_fast.memory import empty
-from mmrec_fast.ops.library import define
+from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.memory import empty
+from mmrec_fast.ops.library import Backward, define
 
 
 def _run(terms: Sequence[Tensor], share: float, other: Tensor, backward: bool) -> list[Tensor]:
@@ -18,28 +18,28 @@ def _run(terms: Sequence[Tensor], share: float, other: Tensor, backward: bool) -
 
 
 def _forward(terms: Sequence[Tensor], share: float, addend: Tensor) -> Tensor:
-    return _run(terms, share, addend, False)[0]
+    return _run(terms, share, addend, backward=False)[0]
 
 
 def _gradients(terms: Sequence[Tensor], share: float, grad: Tensor) -> list[Tensor]:
-    return _run(terms, share, grad, True)
+    return _run(terms, share, grad, backward=True)
 
 
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[0])
-    ctx.share = inputs[1]
+def _backward(grad: Tensor, *, terms: Sequence[Tensor], share: float) -> dict[str, Any]:
+    return {"terms": _gradients_op(terms, share, grad), "addend": grad}
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple:
-    return _gradients_op(ctx.saved_tensors, ctx.share, grad), None, grad
-
-
-_op = define("add_normalized", _forward, lambda x, *_: torch.empty_like(x[0]), _backward, _save)
+_op = define(
+    "add_normalized",
+    _forward,
+    fake=lambda terms: torch.empty_like(terms[0]),
+    backward=Backward(_backward),
+)
 _gradients_op = define(
     "add_normalized_gradients",
     _gradients,
-    lambda terms, *_: [*map(torch.empty_like, terms)],
-    of="normalisation",
+    fake=lambda terms: [torch.empty_like(term) for term in terms],
+    gradient_of="normalisation",
 )
 
 

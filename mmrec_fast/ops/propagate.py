@@ -5,14 +5,13 @@ The gradient of a layer sum is the same sum over the transpose, so no table is s
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor
 
-from mmrec_fast import checks, native
+from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, both_ways, require_graph
-from mmrec_fast.memory import empty
-from mmrec_fast.ops.library import define
+from mmrec_fast.ops.library import Backward, define
 
 LayerWeights = Sequence[float] | Tensor | None
 
@@ -36,26 +35,21 @@ def _spmm(structure: Sequence[Tensor], weights: Tensor, t_weights: Tensor, x: Te
     return checks.cast(out, x.dtype)
 
 
-def _fake_spmm(
-    structure: Sequence[Tensor], weights: Tensor, t_weights: Tensor, x: Tensor
-) -> Tensor:
-    return x.new_empty(structure[0].shape[0] - 1, x.shape[1])
-
-
-def _spmm_save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    structure, weights, t_weights, x = inputs
-    ctx.save_for_backward(*structure, weights, t_weights, x if weights.requires_grad else None)
-
-
-def _spmm_backward(ctx: Any, grad: Tensor) -> tuple:
-    *structure, weights, t_weights, x = ctx.saved_tensors
-    _, wants_weights, _, wants_x = ctx.needs_input_grad
-    weights_grad = x_grad = None
-    if wants_weights:
-        weights_grad = _sddmm_op(structure, grad.to(weights.dtype), x.to(weights.dtype))
-    if wants_x:
-        x_grad = _spmm_op(_transposed(structure), t_weights, weights, grad)
-    return [None] * len(structure), weights_grad, None, x_grad
+def _spmm_backward(
+    grad: Tensor,
+    *,
+    structure: Sequence[Tensor],
+    weights: Tensor,
+    t_weights: Tensor,
+    x: Tensor,
+    needs_grad: dict[str, bool],
+) -> dict[str, Tensor]:
+    grads = {}
+    if needs_grad["weights"]:
+        grads["weights"] = _sddmm_op(structure, grad.to(weights.dtype), x.to(weights.dtype))
+    if needs_grad["x"]:
+        grads["x"] = _spmm_op(_transposed(structure), t_weights, weights, grad)
+    return grads
 
 
 def _sddmm(structure: Sequence[Tensor], left: Tensor, right: Tensor) -> Tensor:
@@ -103,47 +97,53 @@ def _propagate_bipartite(
     return users, items
 
 
-def _layer_sum_save(ctx: Any, inputs: tuple, output: Any) -> None:
-    structure, weights, t_weights, ctx.layer_weights, *_tables = inputs
-    ctx.save_for_backward(*structure, weights, t_weights)
+def _propagate_backward(
+    grad: Tensor,
+    *,
+    structure: Sequence[Tensor],
+    weights: Tensor,
+    t_weights: Tensor,
+    layer_weights: Sequence[float],
+) -> dict[str, Tensor]:
+    return {"x": _propagate_op(_transposed(structure), t_weights, weights, layer_weights, grad)}
 
 
-def _propagate_backward(ctx: Any, grad: Tensor) -> tuple:
-    *structure, weights, t_weights = ctx.saved_tensors
-    x_grad = _propagate_op(_transposed(structure), t_weights, weights, ctx.layer_weights, grad)
-    return [None] * len(structure), None, None, None, x_grad
+def _bipartite_backward(
+    user_grad: Tensor,
+    item_grad: Tensor,
+    *,
+    structure: Sequence[Tensor],
+    weights: Tensor,
+    t_weights: Tensor,
+    layer_weights: Sequence[float],
+) -> dict[str, Tensor]:
+    users, items = _bipartite_op(structure, weights, t_weights, layer_weights, user_grad, item_grad)
+    return {"users": users, "items": items}
 
 
-def _bipartite_backward(ctx: Any, *grads: Tensor) -> tuple:
-    *structure, weights, t_weights = ctx.saved_tensors
-    table_grads = _bipartite_op(structure, weights, t_weights, ctx.layer_weights, *grads)
-    return [None] * len(structure), None, None, None, *table_grads
-
-
-def _like(x: Tensor) -> Tensor:
-    return x.new_empty(x.shape)
-
-
-_spmm_op = define("spmm", _spmm, _fake_spmm, _spmm_backward, _spmm_save)
+_spmm_op = define(
+    "spmm",
+    _spmm,
+    fake=lambda structure, x: x.new_empty(structure[0].shape[0] - 1, x.shape[1]),
+    backward=Backward(_spmm_backward, only_for={"x": "weights"}),
+)
 _sddmm_op = define(
     "sddmm",
     _sddmm,
-    lambda structure, left, right: left.new_empty(structure[1].shape),
-    of="a graph's values",
+    fake=lambda structure, left: left.new_empty(structure[1].shape),
+    gradient_of="a graph's values",
 )
 _propagate_op = define(
     "propagate",
     _propagate,
-    lambda structure, weights, t_weights, layer_weights, x: _like(x),
-    _propagate_backward,
-    _layer_sum_save,
+    fake=lambda x: x.new_empty(x.shape),
+    backward=Backward(_propagate_backward),
 )
 _bipartite_op = define(
     "propagate_bipartite",
     _propagate_bipartite,
-    lambda structure, weights, t_weights, layer_weights, users, items: (_like(users), _like(items)),
-    _bipartite_backward,
-    _layer_sum_save,
+    fake=lambda users, items: (users.new_empty(users.shape), items.new_empty(items.shape)),
+    backward=Backward(_bipartite_backward),
 )
 
 
@@ -164,7 +164,7 @@ def layer_weights(layers: int | None, weights: LayerWeights) -> list[float] | Te
             valid = False
     if not valid:
         raise ValueError(
-            f"weights must be one finite number a layer, from layer 0, got {weights!r}"
+            f"weights must be one finite number per layer, from layer 0, got {weights!r}"
         )
     if layers is not None and len(weights) != layers + 1:
         raise ValueError(f"weights must hold layers + 1 = {layers + 1} numbers, got {len(weights)}")
@@ -173,7 +173,7 @@ def layer_weights(layers: int | None, weights: LayerWeights) -> list[float] | Te
 
 def _product(graph: Graph, edge_weights: tuple[Tensor, ...], x: Tensor) -> Tensor:
     out = _spmm_op(graph.structure(), *edge_weights, x)
-    return graph.team.total(out) if graph.transposed else out
+    return graph.group.all_reduce(out) if graph.transposed else out
 
 
 def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tensor) -> list[Tensor]:
@@ -190,7 +190,7 @@ def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tenso
         return list(_bipartite_op(graph.structure(), *edge_weights, weights, *tables))
 
     # The gradient of a learned edge or layer weight needs each layer's table, so autograd keeps them.
-    # A sharded graph's processes must meet after each layer.
+    # A sharded graph needs an all-reduce after each layer.
     graphs = [(graph, edge_weights), (graph.T, edge_weights[::-1])][: len(tables)]
     bases = [table.to(wide) for table in tables]
     sums = [weights[-1] * base for base in bases]

@@ -4,7 +4,7 @@ import numbers
 
 import torch
 
-from mmrec_fast import native
+from mmrec_fast._runtime import native
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.ops.sampling import Seed, seed_tensor
 
@@ -18,16 +18,10 @@ def prune_edges(graph: Graph, keep: float, seed: Seed = None) -> Graph:
     if graph.transposed:
         return prune_edges(graph.T, keep, seed).T
     device = graph.device
-    times = torch.empty(graph.nnz, dtype=torch.float64, device=device)
-    rows = graph.shard and graph.shard.rows.to(device)
-    inputs = (
-        graph.indptr,
-        graph.indices,
-        graph.weights().detach(),
-        rows,
-        seed_tensor(seed, device),
-    )
-    native.run("race_edges", device, *inputs, times)
-    everyones = graph.team.joined(times)
-    count = round(keep * len(everyones))
-    return graph.subgraph(times <= (everyones.kthvalue(count).values if count else -1))
+    keys = torch.empty(graph.nnz, dtype=torch.float64, device=device)
+    row_numbers = graph.shard and graph.shard.rows.numbers.to(device)
+    edges = (graph.indptr, graph.indices, graph.weights().detach(), row_numbers)
+    native.run("prune_edges", device, *edges, seed_tensor(seed, device), keys)
+    all_keys = graph.group.all_gather(keys)
+    count = round(keep * len(all_keys))
+    return graph.subgraph(keys <= (all_keys.kthvalue(count).values if count else -1))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks
+from mmrec_fast._runtime import checks
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.ops.faults import run_checked
 from mmrec_fast.ops.library import define
@@ -52,7 +52,7 @@ def _sample_negatives(
     return negatives
 
 
-_op = define("sample_negatives", _sample_negatives, lambda *a: torch.empty_like(a[6]))
+_op = define("sample_negatives", _sample_negatives, fake=lambda users: torch.empty_like(users))
 
 
 def sample_negatives(
@@ -72,21 +72,19 @@ def sample_negatives(
     return _op(graph.indptr, graph.indices, graph.shape[1], seed, offset, positions, users)
 
 
-def _neighbor_slots(
-    indptr: Tensor, indices: Tensor, seed: Tensor, held: int, count: int, users: Tensor
-) -> Tensor:
+def _empty_neighbors(held: int, count: int, users: Tensor) -> Tensor:
     return users.new_empty(users.shape[0], held + count)
 
 
 def _sample_neighbors(
     indptr: Tensor, indices: Tensor, seed: Tensor, held: int, count: int, users: Tensor
 ) -> Tensor:
-    out = _neighbor_slots(indptr, indices, seed, held, count, users)
+    out = _empty_neighbors(held, count, users)
     run_checked("sample_neighbors", users.device, indptr, indices, seed, held, users, out)
     return out
 
 
-_neighbors_op = define("sample_neighbors", _sample_neighbors, _neighbor_slots)
+_neighbors_op = define("sample_neighbors", _sample_neighbors, fake=_empty_neighbors)
 
 
 def sample_neighbors(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
+from mmrec_fast._runtime import checks, native
 
 MAX_WIDTH = 2**20
 _FLOAT64_RANGE = (1e-140, 1e140)  # products and their sums neither overflow nor vanish

@@ -11,18 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
+from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, both_ways, require_graph
-from mmrec_fast.memory import empty
 from mmrec_fast.ops.dense import matmul, transpose
 from mmrec_fast.ops.faults import run_checked
-from mmrec_fast.ops.library import define
+from mmrec_fast.ops.library import Backward, define
 from mmrec_fast.ops.sampling import Seed, seed_tensor
 
 # On Amazon Baby, 1,024 draws by this power of popularity gave a validation Recall@20 of 0.111, and
 # uniform ones 0.104. The whole catalogue gave 0.112.
 _POPULARITY_POWER = 0.75
-_BLOCK_SCORES = {False: 1 << 22, True: 1 << 26}  # by whether the device is a GPU
+_CPU_BLOCK_SCORES = 1 << 22
+_GPU_BLOCK_SCORES = 1 << 26
 _FEWEST_BLOCK_USERS = 48
 
 
@@ -34,11 +35,11 @@ def _forward(
     users: Tensor,
     candidates: Tensor | None,
     log_weights: Tensor | None,
-    wanted: bool,
+    with_gradients: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The loss, summed over the edges, and how often each user is in the batch. Then the gradients
     by the edges' scores, and those that the candidates' scores give the batch's rows and the
-    candidates' rows. The last two are empty unless they are `wanted`."""
+    candidates' rows. The last two are empty unless `with_gradients` is set."""
     device, dtype, width = users.device, user_table.dtype, user_table.shape[1]
     graph = both_ways(structure)[0]
     # A bad user is reported by the kernel, and adds nothing.
@@ -52,8 +53,9 @@ def _forward(
     columns = transpose(keys)
     losses, query_grads = keys.new_empty(len(users)), empty((len(users), width), dtype, device)
     key_grads = None
-    most = _BLOCK_SCORES[native.backend_for(device).is_cuda] // max(1, len(keys))
-    blocks = -(-len(users) // max(_FEWEST_BLOCK_USERS, most))
+    block_scores = _GPU_BLOCK_SCORES if native.runs_cuda_kernels(device) else _CPU_BLOCK_SCORES
+    block_users = max(_FEWEST_BLOCK_USERS, block_scores // max(1, len(keys)))
+    blocks = -(-len(users) // block_users)
     parts = [
         x.tensor_split(blocks) if blocks > 1 else [x]
         for x in (users, rows, losses, query_grads)
@@ -63,35 +65,33 @@ def _forward(
         queries = user_table.index_select(0, batch_rows)
         scores = matmul(queries, columns, addend=log_weights)
         inputs = (graph, batch, repeats, candidates, edge_scores)
-        run_checked("softmax_users", device, *inputs, scores, loss, slopes)
-        if wanted:
+        run_checked("softmax_loss", device, *inputs, scores, loss, slopes)
+        if with_gradients:
             matmul(scores, keys, out=grad)
             key_grads = matmul(queries, scores, transposed=True, addend=key_grads, out=key_grads)
-    # A running sum takes one order on any number of threads.
+    # Unlike `sum`, `cumsum` adds in the same order on any number of threads.
     total = losses.cumsum(0, dtype=torch.float64)[-1:].sum().to(dtype)
-    if not wanted:
+    if not with_gradients:
         return total, repeats, slopes, keys.new_empty(0, width), keys.new_empty(0, width)
     key_grads = torch.zeros_like(keys) if key_grads is None else transpose(key_grads).contiguous()
     return total, repeats, slopes, query_grads, key_grads
 
 
 def _fake_forward(
-    structure: Sequence[Tensor],
     edge_numbers: Tensor,
     user_table: Tensor,
     item_table: Tensor,
     users: Tensor,
     candidates: Tensor | None,
-    log_weights: Tensor | None,
-    wanted: bool,
+    with_gradients: bool,
 ) -> tuple[Tensor, ...]:
     keys = item_table if candidates is None else candidates
     return (
         user_table.new_empty(()),
         edge_numbers.new_empty(user_table.shape[0]),
         user_table.new_empty(edge_numbers.shape),
-        user_table.new_empty(users.shape[0] if wanted else 0, user_table.shape[1]),
-        user_table.new_empty(keys.shape[0] if wanted else 0, user_table.shape[1]),
+        user_table.new_empty(users.shape[0] if with_gradients else 0, user_table.shape[1]),
+        user_table.new_empty(keys.shape[0] if with_gradients else 0, user_table.shape[1]),
     )
 
 
@@ -119,26 +119,42 @@ def _gradients(
     return user_grad, item_grad.index_add_(0, candidates, key_grads * loss_grad)
 
 
-def _fake_gradients(_: Any, __: Any, user_table: Tensor, item_table: Tensor, *___: Any) -> tuple:
-    return torch.empty_like(user_table), torch.empty_like(item_table)
+def _backward(
+    loss_grad: Tensor,
+    *,
+    structure: Sequence[Tensor],
+    edge_numbers: Tensor,
+    user_table: Tensor,
+    item_table: Tensor,
+    users: Tensor,
+    candidates: Tensor | None,
+    repeats: Tensor,
+    slopes: Tensor,
+    query_grads: Tensor,
+    key_grads: Tensor,
+) -> dict[str, Tensor]:
+    inputs = (structure, edge_numbers, user_table, item_table, users, candidates)
+    user_grad, item_grad = _gradients_op(
+        *inputs, repeats, slopes, query_grads, key_grads, loss_grad
+    )
+    return {"user_table": user_grad, "item_table": item_grad}
 
 
-def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    structure, *tensors, _log_weights, _wanted = inputs
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-    ctx.structure_length = len(structure)
-    ctx.save_for_backward(*structure, *tensors, *output[1:])
-
-
-def _backward(ctx: Any, grad: Tensor | None, *_: Any) -> tuple:
-    saved, length = ctx.saved_tensors, ctx.structure_length
-    grads = (None, None) if grad is None else _gradients_op(saved[:length], *saved[length:], grad)
-    return [None] * length, None, *grads, None, None, None, None
-
-
-_op = define("softmax_loss", _forward, _fake_forward, _backward, _save)
-_gradients_op = define("softmax_gradients", _gradients, _fake_gradients, of="the softmax loss")
+_op = define(
+    "softmax_loss",
+    _forward,
+    fake=_fake_forward,
+    backward=Backward(_backward, auxiliary=("repeats", "slopes", "query_grads", "key_grads")),
+)
+_gradients_op = define(
+    "softmax_loss_gradients",
+    _gradients,
+    fake=lambda user_table, item_table: (
+        torch.empty_like(user_table),
+        torch.empty_like(item_table),
+    ),
+    gradient_of="the softmax loss",
+)
 
 
 def _uniforms(seed: Tensor, count: int) -> Tensor:
@@ -147,13 +163,15 @@ def _uniforms(seed: Tensor, count: int) -> Tensor:
     return out[:, 0]
 
 
-_uniforms_op = define("uniforms", _uniforms, lambda seed, n: seed.new_empty(n, dtype=torch.float64))
+_uniforms_op = define(
+    "uniforms", _uniforms, fake=lambda seed, count: seed.new_empty(count, dtype=torch.float64)
+)
 
 
 def draw_candidates(graph: Graph, count: int, seed: Seed) -> tuple[Tensor, Tensor]:
     """Ascending items, one from each of `count` equal strata of popularity, and for each the
     number of items that it stands for."""
-    degrees = graph.team.total(graph.T.degrees())
+    degrees = graph.group.all_reduce(graph.T.degrees())
     # Whole numbers, so that every device finds the same bounds.
     shares = (256 * (degrees + 1).double() ** _POPULARITY_POWER).round().long()
     bounds = shares.cumsum(0)
@@ -191,13 +209,12 @@ def softmax_loss(
     )
     if not count:
         checks.in_range("users", users, count)
-    drawn: tuple = (None, None)
+    candidates = log_weights = None
     if negatives is not None and checks.whole_number("negatives", negatives, 1) < items:
         candidates, weights = draw_candidates(graph, negatives, seed)
-        drawn = (candidates, weights.log().to(dtype)[None])
+        log_weights = weights.log().to(dtype)[None]
     tables = [checks.summable(table, dtype) for table in (user_table, item_table)]
-    wanted = torch.is_grad_enabled() and any(table.requires_grad for table in tables)
-    total = _op(graph.structure(), graph.transposed_edge_numbers(), *tables, users, *drawn, wanted)[
-        0
-    ]
+    with_gradients = torch.is_grad_enabled() and any(table.requires_grad for table in tables)
+    edges = (graph.structure(), graph.transposed_edge_numbers())
+    total, *_ = _op(*edges, *tables, users, candidates, log_weights, with_gradients)
     return total / graph.degrees(users.clamp(0, count - 1)).sum().clamp_min(1)

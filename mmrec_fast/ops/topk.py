@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmrec_fast import checks, native
+from mmrec_fast._runtime import checks, native
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.ops.library import define
 from mmrec_fast.ops.search import find_copies, measure, results, searchable
@@ -14,7 +14,7 @@ from mmrec_fast.ops.search import find_copies, measure, results, searchable
 # heaps are slower than the filter's lists, so more queries or a larger k need more items to pay.
 _SCAN_QUERIES = 96
 _SCAN_RESULTS = 128
-_SCAN_NUMBERS_A_RESULT = 2000
+_SCAN_NUMBERS_PER_RESULT = 2000
 
 
 def _most_excluded(rows: Tensor, items: int, indptr: Tensor | None, excluded: Tensor | None) -> int:
@@ -44,9 +44,9 @@ def _topk(
     if not count or not items.shape[0]:
         return scores.fill_(-torch.inf), indices.fill_(-1)
     # The scan gives up on what is not finite, which the path below then names.
-    most = _SCAN_RESULTS + items.numel() // _SCAN_NUMBERS_A_RESULT
-    few = count <= _SCAN_QUERIES and count * k <= most and not backend.is_cuda
-    if few and backend.run("topk_scan", device, queries, items, *rest):
+    most_results = _SCAN_RESULTS + items.numel() // _SCAN_NUMBERS_PER_RESULT
+    scan_is_faster = count <= _SCAN_QUERIES and count * k <= most_results and not backend.is_cuda
+    if scan_is_faster and backend.run("topk_scan", device, queries, items, *rest):
         return scores, indices
 
     query_norms, _ = measure("queries", queries)
@@ -59,7 +59,7 @@ def _topk(
     return scores, indices
 
 
-_op = define("topk", _topk, lambda queries, items, k, *_: results(queries, k))
+_op = define("topk", _topk, fake=lambda queries, k: results(queries, k))
 
 
 def topk(
@@ -76,7 +76,7 @@ def topk(
     checks.table("items", items, width=queries.shape[1], device=device)
     dtype = checks.common_dtype("queries and items", queries, items)
     k = checks.whole_number("k", k, 1, 2**29)
-    mask: tuple = (None, None, None)
+    indptr = excluded = None
     if exclude is not None:
         require_graph("exclude", exclude)
         checks.on_device("exclude", exclude, device)
@@ -85,7 +85,8 @@ def topk(
         expected = (len(queries) if rows is None else exclude.shape[0], len(items))
         if exclude.shape != expected:
             raise ValueError(f"exclude must have shape {expected}, got {exclude.shape}")
-        mask = (exclude.indptr, exclude.indices, rows)
+        indptr, excluded = exclude.indptr, exclude.indices
     elif rows is not None:
         raise ValueError("rows= picks rows of exclude=, but got no exclude")
-    return _op(searchable("queries", queries, dtype), searchable("items", items, dtype), k, *mask)
+    queries, items = searchable("queries", queries, dtype), searchable("items", items, dtype)
+    return _op(queries, items, k, indptr, excluded, rows)

@@ -1,13 +1,14 @@
 """Learning curves as a picture."""
 
-import importlib.util
 import io
 from typing import Any
+
+from mmrec_fast._runtime.extras import is_installed
 
 
 def learning_curves(metrics: dict[str, Any]) -> bytes | None:
     """A PNG of the loss and the validation metric by epoch, or None without matplotlib or epochs."""
-    if importlib.util.find_spec("matplotlib") is None or not metrics["epochs"]:
+    if not is_installed("matplotlib") or not metrics["epochs"]:
         return None
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator

@@ -4,18 +4,16 @@ import logging
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import duckdb
 import numpy as np
 import torch
 from torch import Tensor
 
-from mmrec_fast.data.tables import reading, text_array
-from mmrec_fast.files import replacing
-
-if TYPE_CHECKING:
-    from mmrec_fast.recommender.recommender import Recommender
+from mmrec_fast._runtime.files import replacing
+from mmrec_fast.data.io.tables import reading, text_array
+from mmrec_fast.recommender.run import Run
+from mmrec_fast.recommender.scoring import Scorer
 
 log = logging.getLogger(__name__)
 
@@ -51,38 +49,38 @@ def _write(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
 
 
 def export_top(
-    rec: "Recommender",
+    scorer: Scorer,
     file: str | os.PathLike,
     k: int,
     offered: Tensor | None,
     include_seen: bool,
     overwrite: bool,
 ) -> None:
-    path = Path(file)
+    path, run = Path(file), scorer.run
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise ValueError(f"{path}: the name must end in .csv or .parquet")
     _check_free([path], overwrite)
     with reading() as reader:
         db = reader.db
         db.execute("CREATE TABLE top (u INT, rank INT, i INT, score FLOAT)")
-        for users in torch.arange(len(rec.user_ids)).split(1 + _ROWS_AT_ONCE // max(k, 1)):
-            scores, found = rec.best_for(users, k, offered, include_seen)
+        for users in torch.arange(len(run.user_ids)).split(1 + _ROWS_AT_ONCE // max(k, 1)):
+            scores, found = scorer.for_users(users, k, offered, include_seen)
             rows, ranks = (found >= 0).nonzero().T
             part = (users[rows], ranks + 1, found[rows, ranks], scores[rows, ranks])
             db.register(
                 "part", {f"c{n}": column.contiguous().numpy() for n, column in enumerate(part)}
             )
             db.execute("INSERT INTO top FROM part")
-        popular = (~rec.tables.known_users).numpy()
+        popular = (~run.tables.known_users).numpy()
         db.register(
             "users",
-            {"u": np.arange(len(popular)), "id": text_array(rec.user_ids), "popular": popular},
+            {"u": np.arange(len(popular)), "id": text_array(run.user_ids), "popular": popular},
         )
-        titles = text_array([rec.titles.get(item, "") for item in rec.item_ids])
+        titles = text_array([run.titles.get(item, "") for item in run.item_ids])
         db.register(
-            "items", {"i": np.arange(len(titles)), "id": text_array(rec.item_ids), "title": titles}
+            "items", {"i": np.arange(len(titles)), "id": text_array(run.item_ids), "title": titles}
         )
-        title = f"nullif({_cell('title', path)}, '') AS title," if rec.titles else ""
+        title = f"nullif({_cell('title', path)}, '') AS title," if run.titles else ""
         query = f"""SELECT {_cell("users.id", path)} AS "user", rank, {_cell("items.id", path)} AS item,
             {title} score, popular FROM top JOIN users USING (u) JOIN items USING (i) ORDER BY u, rank"""
         _write(db, query, path)
@@ -93,16 +91,16 @@ def export_top(
         )
 
 
-def export_embeddings(rec: "Recommender", destination: str | os.PathLike, overwrite: bool) -> None:
+def export_embeddings(run: Run, destination: str | os.PathLike, overwrite: bool) -> None:
     folder = Path(destination)
     _check_free(
         [folder / f"{s}.{e}" for s in ("users", "items") for e in ("npy", "csv", "parquet")],
         overwrite,
     )
-    users, items, known_users, known_items = rec.tables
+    users, items, known_users, known_items = run.tables
     for side, ids, table, known in (
-        ("users", rec.user_ids, users, known_users),
-        ("items", rec.item_ids, items, known_items),
+        ("users", run.user_ids, users, known_users),
+        ("items", run.item_ids, items, known_items),
     ):
         if not known.all():
             log.info("Left out %d %s that have no vector", (~known).sum(), side)

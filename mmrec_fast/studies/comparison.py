@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmrec_fast.data import Dataset
-from mmrec_fast.data.cache import digest
-from mmrec_fast.device import choose_device
+from mmrec_fast._runtime.cache import digest
+from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.evaluation import make_evaluator
+from mmrec_fast.graph import Graph
 from mmrec_fast.models import Settings, model_named
 from mmrec_fast.ops import topk
+from mmrec_fast.ops.device import choose_device
 from mmrec_fast.studies.folder import Folder
 from mmrec_fast.studies.report import Comparison, summarise
-from mmrec_fast.training.evaluation import evaluator
-from mmrec_fast.training.job import Job, dataset_for
+from mmrec_fast.training.checkpoint import Checkpoint
+from mmrec_fast.training.job import Job, SharedTrainingSets, dataset_for
+from mmrec_fast.training.refit import search_and_evaluate
 
 log = logging.getLogger(__name__)
 
@@ -41,22 +44,23 @@ def _contender(label: str, shared: Mapping[str, Any]) -> tuple[str, dict[str, An
 
 
 def _measure(job: Job) -> dict[str, Any]:
-    stage, trial, metrics = job.evaluate()
-    data, (users, items, _, known) = job.data, stage.tables()
-    test = evaluator(data.shape, data.splits, "test")
-    had = data.graph(data.train)
-    offered = topk(users[test.users], items, 20, had, rows=test.users)[1].unique()
-    each = test.per_user(users, items).float().numpy().astype("<f4")
-    epochs = [epoch for tried in job.progress.trials for epoch in tried.history]
+    checkpoint = Checkpoint()
+    evaluation = search_and_evaluate(job, checkpoint)
+    data, tables = job.data, evaluation.model.tables
+    evaluator = make_evaluator(data.splits, data.shape, ["test"])
+    users = evaluator.populations["test"].evaluated
+    seen = Graph.from_pairs(data.train, data.shape, norm=None)
+    offered = topk(tables.users[users], tables.items, 20, seen, rows=users)[1].unique()
+    per_user = evaluator.per_user("test", tables.users, tables.items).float().numpy().astype("<f4")
     return {
-        "valid": metrics["valid"],
-        "test": metrics["test"],
-        "paired": test.paired,
-        "coverage": int(known[offered[offered >= 0]].sum()) / data.shape[1],
-        "seconds": sum(epoch["train_seconds"] + epoch["valid_seconds"] for epoch in epochs),
-        "best_epoch": trial.best_epoch,
-        "table_decay": trial.table_decay,
-        "users": base64.b64encode(zlib.compress(each.tobytes())).decode(),
+        "valid": evaluation.metrics["valid"],
+        "test": evaluation.metrics["test"],
+        "paired": evaluator.paired_metric,
+        "coverage": int(tables.known_items[offered[offered >= 0]].sum()) / data.shape[1],
+        "seconds": sum(trial.seconds for trial in checkpoint.trials),
+        "best_epoch": evaluation.best.best_epoch,
+        "table_decay": evaluation.best.table_decay,
+        "users": base64.b64encode(zlib.compress(per_user.tobytes())).decode(),
     }
 
 
@@ -102,18 +106,18 @@ def compare(
         raise ValueError(f"seeds must be at least one, got {seeds!r}")
     folder, where = Folder(out, "comparison.json", resume, overwrite), choose_device(device)
     data = dataset_for(kinds[0], data)
-    if not evaluator(data.shape, data.splits, "test").count:
+    if not make_evaluator(data.splits, data.shape, ["test"]).populations["test"]:
         raise ValueError("there are too few test rows to compare on")
     if not models and not data.modalities:
         contenders = {label: c for label, c in contenders.items() if label not in _NEED_CONTENT}
 
     done: dict[str, dict[str, Any]] = folder.saved.get("runs", {})
     results: dict[str, list[dict[str, Any]]] = {label: [] for label in contenders}
-    rows: dict = {}
+    shared: SharedTrainingSets = {}
     for label, (name, changes) in contenders.items():
         for seed in numbers:
             chosen = model_named(name).settings_type.build(changes | {"seed": seed})
-            job = Job(name, data, chosen, where, progress, rows=rows)
+            job = Job.create(name, data, chosen, where, show_progress=progress, shared=shared)
             if (key := digest(job.description())) not in done:
                 log.info("%s, seed %d", label, seed)
                 done[key] = {"model": label, "seed": seed} | _measure(job)

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mmrec_fast.files import replacing
+from mmrec_fast._runtime.files import replacing
 
 _FORMAT = 1
 

@@ -1,7 +1,6 @@
 """A comparison's statistics, and its table and chart."""
 
 import csv
-import importlib.util
 import io
 import logging
 import re
@@ -11,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from mmrec_fast._runtime.extras import how_to_install, is_installed
+
 log = logging.getLogger(__name__)
 
 _SHOWN = ("recall@10", "recall@20", "ndcg@10", "ndcg@20", "auc")
 
 
 def paired_p(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """Of the two-sided paired t-test."""
-    from scipy.special import stdtr
+    """The p-value of the two-sided paired t-test."""
+    from scipy.stats import ttest_rel
 
-    gaps = ours.astype(np.float64) - theirs
-    if len(gaps) < 2 or not gaps.any():
+    if len(ours) < 2 or np.array_equal(ours, theirs):
         return 1.0
-    error = gaps.std(ddof=1) / len(gaps) ** 0.5
-    return float(2 * stdtr(len(gaps) - 1, -abs(gaps.mean()) / error)) if error else 0.0
+    return float(ttest_rel(ours.astype(np.float64), theirs.astype(np.float64)).pvalue)
 
 
 def holm(p_values: dict[str, float]) -> dict[str, float]:
@@ -37,7 +36,7 @@ def holm(p_values: dict[str, float]) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A row a model, best first by the test `metric`. Each figure has a mean under its own name
+    """One row per model, best first by the test `metric`. Each figure has a mean under its own name
     and a standard deviation under name + "_sd", which is None for one seed."""
 
     metric: str
@@ -76,8 +75,8 @@ class Comparison:
 
     def chart(self) -> bytes | None:
         """A PNG of accuracy against time, or None without matplotlib."""
-        if importlib.util.find_spec("matplotlib") is None:
-            log.warning('There is no chart without matplotlib: pip install "mmrec-fast[plot]"')
+        if not is_installed("matplotlib"):
+            log.warning("There is no chart without matplotlib. %s", how_to_install("matplotlib"))
             return None
         from matplotlib.figure import Figure
         from matplotlib.ticker import ScalarFormatter
@@ -99,7 +98,7 @@ class Comparison:
 
 
 def summarise(results: dict[str, list[dict[str, Any]]]) -> Comparison:
-    """Of each model's runs. A user's figure is first averaged over the seeds."""
+    """Summarises each model's runs. A user's figure is first averaged over the seeds."""
     metric = next(iter(results.values()))[0]["paired"]
     rows: list[dict[str, Any]] = []
     for label, runs in results.items():

@@ -1,12 +1,11 @@
 """The values that `tune` may give each setting."""
 
-import importlib.util
 import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mmrec_fast.models import Settings
-from mmrec_fast.models.settings import spelt
+from mmrec_fast.models.settings import as_flag_value
 
 
 class Range(NamedTuple):
@@ -31,7 +30,7 @@ def parse_space(kind: type[Settings], given: Mapping[str, Any], fixed: dict[str,
             )
         checked = [getattr(kind.build(fixed | {name: value}), name) for value in values]
         if isinstance(values, list):
-            space[name] = [spelt(name, value) for value in dict.fromkeys(checked)]
+            space[name] = [as_flag_value(name, value) for value in dict.fromkeys(checked)]
         elif (
             len(checked) == 2
             and all(type(x) in (int, float) for x in checked)
@@ -47,17 +46,9 @@ def grid(space: Space) -> list[dict[str, Any]]:
     return [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
 
 
-def require_optuna() -> None:
-    if importlib.util.find_spec("optuna") is None:
-        raise ImportError(
-            'a search over ranges, or with a number of trials, needs Optuna: pip install "mmrec-fast[tune]". '
-            "A grid, such as --over layers=2,3, does not."
-        )
-
-
 def ask(space: Space, finished: list[dict[str, Any]], seed: int) -> Any:
-    """Optuna's next trial. The study is made anew from the finished trials, so that one which is
-    resumed goes as one that never stopped."""
+    """Optuna's next trial. The study is made anew from the finished trials, so that a resumed
+    study asks for the same trials as one that never stopped."""
     import optuna
     from optuna import distributions
     from optuna.trial import TrialState, create_trial

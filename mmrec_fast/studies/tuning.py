@@ -8,15 +8,18 @@ from typing import Any
 
 import torch
 
-from mmrec_fast import checks
-from mmrec_fast.data import Dataset
-from mmrec_fast.data.cache import digest
-from mmrec_fast.device import choose_device
+from mmrec_fast._runtime import checks
+from mmrec_fast._runtime.cache import digest
+from mmrec_fast._runtime.extras import require
+from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.models import model_named
+from mmrec_fast.ops.device import choose_device
 from mmrec_fast.studies.folder import Folder
-from mmrec_fast.studies.space import Range, ask, grid, parse_space, require_optuna
-from mmrec_fast.training.checkpoint import Trial
+from mmrec_fast.studies.space import Range, ask, grid, parse_space
+from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job, dataset_for
+from mmrec_fast.training.search import search
+from mmrec_fast.training.sizing import require_room
 from mmrec_fast.training.trainer import DivergenceError
 
 log = logging.getLogger(__name__)
@@ -31,17 +34,19 @@ class _Pruned(Exception):
 def _attempt(job: Job, judge: Any) -> dict[str, Any]:
     """Trains one model. `judge` is Optuna's trial, if there is one."""
     curve: list[float] = []
-    watched, started, state = job.validator().watched, time.perf_counter(), "finished"
+    require_room(job)
+    training_set = job.training_set(holdout=job.needs_holdout)
+    metric, started, state = training_set.validator.stopping_metric, time.perf_counter(), "finished"
 
-    def watch(trial: Trial) -> None:
-        curve.append(trial.history[-1][watched])
+    def after_epoch(trial: Trial) -> None:
+        curve.append(trial.history[-1][metric])
         if judge:
             judge.report(curve[-1], len(curve))
             if judge.should_prune():
                 raise _Pruned
 
     try:
-        job.search(watch)
+        search(job, training_set, Checkpoint(), after_epoch)
     except _Pruned:
         state = "pruned"
     except DivergenceError:
@@ -78,12 +83,17 @@ def tune(
     if trials is None and not any(isinstance(values, Range) for values in searched.values()):
         trials = len(points := grid(searched))
     else:
-        require_optuna()
+        require(
+            "optuna",
+            "a search over ranges, or with a number of trials,",
+            alternative="A grid, such as --over layers=2,3, does not need it.",
+        )
         trials = checks.whole_number("trials", _TRIALS if trials is None else trials, 1)
     folder, where = Folder(out, "tuning.json", resume, overwrite), choose_device(device)
     data = dataset_for(model_type, data)
-    first = Job(model, data, base, where)
-    if not (validator := first.validator()).count:
+    first = Job.create(model, data, base, where, shared={})
+    validator = first.training_set(holdout=first.needs_holdout).validator
+    if not validator.populations["valid"]:
         raise ValueError("there are too few validation rows to tune on")
 
     study = digest(
@@ -100,7 +110,7 @@ def tune(
         return {
             "study": study,
             "model": first.model,
-            "metric": validator.watched,
+            "metric": validator.stopping_metric,
             "best": best,
             "trials": done,
         }
@@ -123,7 +133,9 @@ def tune(
             trials,
             " ".join(f"{k}={chosen[k]}" for k in values),
         )
-        job = Job(model, data, kind.build(chosen), where, progress, rows=first.rows)
+        job = Job.create(
+            model, data, kind.build(chosen), where, show_progress=progress, shared=first.shared
+        )
         done.append({"values": values, "settings": chosen} | _attempt(job, judge))
         folder.save(facts())
     if facts()["best"] is None:

@@ -1,6 +1,5 @@
-"""The training loop and its metrics."""
+"""A job, from a dataset to a saved run. docs/internals.md describes its parts."""
 
-from mmrec_fast.training.evaluation import evaluate
 from mmrec_fast.training.fitting import fit
 
-__all__ = ["evaluate", "fit"]
+__all__ = ["fit"]

@@ -12,11 +12,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from mmrec_fast.data import pages
-from mmrec_fast.data.cache import digest
-from mmrec_fast.files import replacing
-from mmrec_fast.models.settings import spelt
-from mmrec_fast.team import ALONE, Shard, Team
+from mmrec_fast._runtime import pages
+from mmrec_fast._runtime.cache import digest
+from mmrec_fast._runtime.files import replacing
+from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup
+from mmrec_fast.models.settings import as_flag_value
 from mmrec_fast.training.trainer import Trainer
 
 _FORMAT = 2
@@ -27,33 +27,35 @@ _DAMAGE = (SafetensorError, ValueError, KeyError, TypeError)
 class Trial:
     """One training from the start, with one decay."""
 
-    table_decay: Any
-    history: list[dict[str, float]] = field(default_factory=list)
+    table_decay: float
+    history: list[dict[str, float]] = field(default_factory=list)  # one entry per epoch
     best_epoch: int = 0
-    weights: dict[str, Tensor] = field(default_factory=dict)  # of that epoch, until it is beaten
+    weights: dict[str, Tensor] = field(
+        default_factory=dict
+    )  # of that epoch, until another trial wins
+    is_paged: bool = False
 
     @property
     def best(self) -> dict[str, float]:
         return self.history[self.best_epoch - 1] if self.history else {}
 
-    def summary(self, watched: str) -> dict[str, float]:
-        seconds = sum(epoch["train_seconds"] + epoch["valid_seconds"] for epoch in self.history)
-        facts = {"table_decay": self.table_decay, watched: self.best[watched]}
-        return facts | {"best_epoch": self.best_epoch, "seconds": seconds}
-
-
-@dataclass
-class Progress:
-    """A job first searches for its best trial and epoch, and may then refit on more rows."""
-
-    trials: list[Trial] = field(default_factory=list)
-    refit_epochs: int = 0
-    trainer_state: dict[str, Tensor] = field(default_factory=dict)  # only just after loading
-    shard: Shard | None = None  # this process's users in the trials' weights, which a refit changes
-
     @property
-    def epochs(self) -> int:
-        return sum(len(trial.history) for trial in self.trials) + self.refit_epochs
+    def seconds(self) -> float:
+        return sum(epoch["train_seconds"] + epoch["valid_seconds"] for epoch in self.history)
+
+    def keep_best(self, epoch: int, trainer: Trainer) -> None:
+        self.weights.clear()  # first, so that there are never two copies
+        self.best_epoch, self.weights = epoch, trainer.weights()
+
+    def page_out(self) -> None:
+        """Moves a finished trial's large weights to files, while another model trains."""
+        if not self.is_paged:
+            self.weights = {name: pages.paged(x) for name, x in self.weights.items()}
+            self.is_paged = True
+
+    def summary(self, metric: str) -> dict[str, float]:
+        facts = {"table_decay": self.table_decay, metric: self.best[metric]}
+        return facts | {"best_epoch": self.best_epoch, "seconds": self.seconds}
 
 
 def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
@@ -65,11 +67,11 @@ def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
         return "other data"
     asked = saved["settings"] | dict.fromkeys(saved["source"].get("searched", ()))
     changed = (name for name, value in asked.items() if wanted["settings"].get(name) != value)
-    return ", ".join(f"{name}={spelt(name, asked[name])}" for name in changed) or None
+    return ", ".join(f"{name}={as_flag_value(name, asked[name])}" for name in changed) or None
 
 
 def resumed_settings(model: str, run: dict[str, Any] | None, path: Path) -> dict[str, Any]:
-    """A job of the time of checkpoint format 1 had other defaults, and keeps the settings it had."""
+    """A job that began under checkpoint format 1 had other defaults, and keeps its own settings."""
     job = run
     if job is None:
         with contextlib.suppress(OSError, *_DAMAGE), safe_open(path, "pt") as file:
@@ -85,39 +87,56 @@ def checkpoint_path(out: str | os.PathLike) -> Path:
 
 
 class Checkpoint:
-    """It holds whole tables, so any number of processes can carry on from it. The first writes it."""
+    """A job's trials so far, and the epochs of its refit. With a `path`, they are kept in that file.
 
-    def __init__(self, path: Path | None, job: dict[str, Any], team: Team = ALONE) -> None:
-        self.path = path
-        self.job = job
-        self.team = team
+    The file holds whole tables, so any number of processes can carry on from it.
+    """
+
+    def __init__(
+        self,
+        description: dict[str, Any] | None = None,
+        path: Path | None = None,
+        group: ProcessGroup = SINGLE_PROCESS,
+    ) -> None:
+        self.description, self.path, self.group = description or {}, path, group
+        self.trials: list[Trial] = []
+        self.refit_epochs = 0
+        self.trainer_state: dict[str, Tensor] = {}  # between `load` and `restore`
         self.due = 0.0
 
-    def save(self, progress: Progress, trainer: Trainer) -> None:
+    @property
+    def epochs(self) -> int:
+        return sum(len(trial.history) for trial in self.trials) + self.refit_epochs
+
+    def restore(self, trainer: Trainer, *, has_begun: bool) -> None:
+        """Gives a training that had begun before the job stopped its saved state."""
+        if has_begun:
+            trainer.load_state(self.trainer_state)
+        self.trainer_state = {}
+
+    def save(self, trainer: Trainer) -> None:
         """Skips a save that comes so soon that saving would take over a tenth of the time."""
         started = time.perf_counter()
-        if self.path is None or self.team.everyones(started < self.due)[0]:
+        if self.path is None or self.group.all_gather_object(started < self.due)[0]:
             return
-        groups = {f"trial{n}": trial.weights for n, trial in enumerate(progress.trials)}
-        tensors = {
-            f"{group}/{name}": value.contiguous()
-            for group, part in (groups | {"trainer": trainer.state()}).items()
-            for name, value in trainer.gathered(part, progress.shard if group in groups else None)
-            if not self.team.rank
-        }
-        if not self.team.rank:
-            trials = [[t.table_decay, t.history, t.best_epoch] for t in progress.trials]
-            facts = json.dumps([_FORMAT, self.job, trials, progress.refit_epochs])
+        # Every process must take part in the gathering, but only the main one keeps the result.
+        tensors = {f"trainer/{name}": x for name, x in trainer.gather_state() if self.group.is_main}
+        if self.group.is_main:
+            for number, trial in enumerate(self.trials):
+                tensors |= {f"trial{number}/{name}": x for name, x in trial.weights.items()}
+            tensors = {name: x.contiguous() for name, x in tensors.items()}
+            trials = [[t.table_decay, t.history, t.best_epoch] for t in self.trials]
+            facts = json.dumps([_FORMAT, self.description, trials, self.refit_epochs])
             with replacing(self.path) as partial:
                 save_file(tensors, partial, {"facts": facts, "checksum": _checksum(facts, tensors)})
         if any(x.nbytes >= pages.MAPPED_FROM_BYTES for x in trainer.parameters.values()):
             pages.release()
         self.due = started + 10 * (time.perf_counter() - started)
 
-    def load(self) -> Progress:
-        """From the start, if there is no checkpoint."""
+    def load(self) -> None:
+        """Does nothing if there is no file."""
         if self.path is None or not self.path.exists():
-            return Progress()
+            return
         try:
             with safe_open(self.path, "pt") as file:
                 notes, names = file.metadata(), file.keys()
@@ -129,25 +148,30 @@ class Checkpoint:
         version, job, *facts = json.loads(notes["facts"])
         if version > _FORMAT:
             raise ValueError(f"{self.path} is from a newer release. Upgrade mmrec-fast.")
-        if other := differences(job, self.job):
+        if other := differences(job, self.description):
             raise ValueError(
                 f"{self.path} was made with {other}. Repeat its command, or delete it to start again."
             )
 
-        def group(name: str) -> dict[str, Tensor]:
+        def section(name: str) -> dict[str, Tensor]:
             return {k.partition("/")[2]: v for k, v in tensors.items() if k.startswith(f"{name}/")}
 
         if version == 1:
-            history, best_epoch, refit_epochs = facts
-            trials = [Trial(job["settings"]["table_decay"], history, best_epoch, group("best"))]
+            history, best_epoch, self.refit_epochs = facts
+            self.trials = [
+                Trial(job["settings"]["table_decay"], history, best_epoch, section("best"))
+            ]
         else:
-            listed, refit_epochs = facts
-            trials = [Trial(*trial, group(f"trial{n}")) for n, trial in enumerate(listed)]  # type: ignore[call-arg]
-        return Progress(trials, refit_epochs, group("trainer"))
+            trials, self.refit_epochs = facts
+            self.trials = [
+                Trial(decay, history, best_epoch, section(f"trial{number}"))
+                for number, (decay, history, best_epoch) in enumerate(trials)
+            ]
+        self.trainer_state = section("trainer")
 
     def remove(self) -> None:
-        self.team.everyones(None)  # no process is still reading it, and the run is saved
-        if self.path is not None and not self.team.rank:
+        self.group.barrier()  # no process is still reading it, and the run is saved
+        if self.path is not None and self.group.is_main:
             self.path.unlink(missing_ok=True)
             for leftover in self.path.parent.iterdir():  # of a process that was killed as it wrote
                 if (

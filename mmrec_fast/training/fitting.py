@@ -8,19 +8,21 @@ from typing import Any
 
 import torch
 
-from mmrec_fast.data import Dataset
-from mmrec_fast.data.cache import digest
-from mmrec_fast.device import choose_device, own_device, require_a_gpu_each
-from mmrec_fast.launch import launched
+from mmrec_fast._runtime.cache import digest
+from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.distributed import SINGLE_PROCESS, PeerError
 from mmrec_fast.models import model_named
-from mmrec_fast.recommender import Recommender, load, runs
-from mmrec_fast.team import ALONE, TeamError, assemble
+from mmrec_fast.ops.device import choose_device
+from mmrec_fast.recommender import Recommender, load
+from mmrec_fast.recommender.run_format import already_a_run, existing_run
+from mmrec_fast.training.assembly import run_job
 from mmrec_fast.training.checkpoint import (
     Checkpoint,
     checkpoint_path,
     differences,
     resumed_settings,
 )
+from mmrec_fast.training.distributed import join_processes, require_same_job
 from mmrec_fast.training.job import Job, dataset_for
 
 log = logging.getLogger(__name__)
@@ -52,9 +54,9 @@ def fit(
     chosen = model_type.settings_type.build(settings)
     saved = path = None
     if out is not None:
-        saved, path = runs.existing_run(out), checkpoint_path(out)
+        saved, path = existing_run(out), checkpoint_path(out)
         if saved and not (overwrite or resume):
-            raise runs.taken(out)
+            raise already_a_run(out)
         if path.exists() and not (overwrite or resume):
             raise FileExistsError(
                 f"{path} holds an unfinished job. Pass --resume to finish it, or --overwrite."
@@ -64,21 +66,17 @@ def fit(
             chosen = model_type.settings_type.build(earlier | settings)
     elif resume:
         raise ValueError("resume needs out, the run folder whose job to carry on")
-    together = distributed and launched()
-    where = own_device(device) if together else choose_device(device)
-    team = assemble(where.type == "cuda") if together else ALONE
-    require_a_gpu_each(where, team)
+    where, group = (
+        join_processes(device) if distributed else (choose_device(device), SINGLE_PROCESS)
+    )
 
-    show = False if team.rank else progress
-    job = Job(model, dataset_for(model_type, data), chosen, where, show, team)
+    show = progress if group.is_main else False
+    job = Job.create(
+        model, dataset_for(model_type, data), chosen, where, show_progress=show, group=group
+    )
     description = job.description()
-    state = (digest(description), bool(saved), resume and path is not None and path.exists())
-    if len(set(team.everyones(state))) > 1:
-        raise ValueError(
-            "the processes of one job must have the same data, model and settings, and see the same "
-            "run folder. To train a model in each, pass distributed=False."
-        )
-    checkpoint = job.checkpoint = Checkpoint(path, description, team)
+    require_same_job(group, digest(description), bool(saved), resume and path and path.exists())
+    checkpoint = Checkpoint(description, path, group)
     if out is not None and saved and resume:
         if not (other := differences(saved, description)):
             log.info("%s is already finished", out)
@@ -91,15 +89,14 @@ def fit(
                 f"{out} holds a finished run, made with {other}. Choose another folder, or pass --overwrite."
             )
     if resume:
-        job.progress = checkpoint.load()
-    if done := job.progress.epochs:
-        log.info("Resuming after %d epochs", done)
+        checkpoint.load()
+    if checkpoint.epochs:
+        log.info("Resuming after %d epochs", checkpoint.epochs)
     try:
-        rec = job.run(description)
-        del job
-        if out is not None and not team.rank:
+        rec = Recommender(run_job(job, checkpoint))
+        if out is not None and group.is_main:
             rec.save(out, overwrite=overwrite)
-    except (KeyboardInterrupt, TeamError):
+    except (KeyboardInterrupt, PeerError):
         log.warning("Interrupted.%s", " The same command with --resume carries on." if out else "")
         raise
     checkpoint.remove()

@@ -1,4 +1,7 @@
-"""AdamW, on torch's fused kernel. `torch.optim.AdamW` itself imports the compiler, for a second."""
+"""AdamW, on torch's fused kernel.
+
+`torch.optim.AdamW` itself imports torch's compiler, which adds 1.0 s to every command (Zen 3).
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -12,12 +12,12 @@ log = logging.getLogger(__name__)
 
 
 class ProgressBar:
-    """A bar on a terminal, and a log line an epoch elsewhere.
+    """A bar on a terminal, and one log line per epoch elsewhere.
 
     The end is where training stops if no later epoch is better, so it moves with each new best.
     """
 
-    def __init__(self, name: str, steps_an_epoch: int, show: bool | None) -> None:
+    def __init__(self, name: str, steps_per_epoch: int, show: bool | None) -> None:
         console = Console(stderr=True)
         self.shown = console.is_terminal if show is None else show
         columns = (
@@ -27,7 +27,7 @@ class ProgressBar:
         )
         self.bar = Progress(*columns, console=console, disable=not self.shown, refresh_per_second=4)
         self.task = self.bar.add_task("", status="")
-        self.steps_an_epoch = steps_an_epoch
+        self.steps_per_epoch = steps_per_epoch
         self.started = time.perf_counter()
         self.name = name
         self.steps = 0
@@ -45,8 +45,8 @@ class ProgressBar:
 
     def start_epoch(self, epoch: int, last: int) -> None:
         self.title = f"{self.name} {epoch}/{last}"
-        self.steps_left = (last - epoch + 1) * self.steps_an_epoch
-        done, total = (epoch - 1) * self.steps_an_epoch, last * self.steps_an_epoch
+        self.steps_left = (last - epoch + 1) * self.steps_per_epoch
+        done, total = (epoch - 1) * self.steps_per_epoch, last * self.steps_per_epoch
         self.bar.update(self.task, completed=done, total=total)
 
     def _headline(self) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import mmrec_fast as mf
+from mmrec_fast._runtime import native
 from mmrec_fast.cli import main
 from python_tests.helpers import write_csv
 from python_tests.training.test_fit import assert_same_bits
@@ -46,7 +47,7 @@ def test_demo_and_info(capsys, tmp_path):
     assert status == 0
     assert float(ours) > 3 * float(popularity)
     assert mf.load(tmp_path / "run").recommend("shopper-0").items[0][0] in out
-    assert mf.native.BACKENDS["cpu"].name in run(capsys, "info")[1]
+    assert native.BACKENDS["cpu"].name in run(capsys, "info")[1]
 
 
 def test_serving(capsys, shop_run, tmp_path):

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import mmrec_fast as mf
-from mmrec_fast.data import Modality, neighbors
+from mmrec_fast.data.dataset import Modality
+from mmrec_fast.data.features import neighbors
 from python_tests.helpers import write_csv
 
 CPU = torch.device("cpu")
@@ -55,7 +56,7 @@ def test_own_vectors_are_matched_by_id_in_every_form(tmp_path):
 def test_items_that_lack_a_modality_are_nobodys_neighbours():
     present = torch.arange(30) % 3 > 0
     graph = mf.Graph.from_neighbors(
-        Modality("image", torch.rand(30, 4), present=present).nearest(5, CPU)[0]
+        neighbors.nearest_items(Modality("image", torch.rand(30, 4), present=present), 5, CPU)[0]
     )
     rows, cols = graph.edges()
     assert ((present[rows] & present[cols]) | (rows == cols)).all()
@@ -65,11 +66,13 @@ def test_items_that_lack_a_modality_are_nobodys_neighbours():
 def test_graphs_are_cached_by_content(tmp_path, monkeypatch):
     monkeypatch.setattr(neighbors, "_CACHED_FROM_ITEMS", 0)
     searches = []
-    monkeypatch.setattr(neighbors, "knn", lambda x, k, team: searches.append(k) or mf.knn(x, k))
+    monkeypatch.setattr(neighbors, "knn", lambda x, k, group: searches.append(k) or mf.knn(x, k))
     x = torch.randn(30, 4)
 
     def check(k, total):
-        assert torch.equal(Modality("m", x.clone()).nearest(k, CPU)[0], mf.knn(x, k)[1])
+        assert torch.equal(
+            neighbors.nearest_items(Modality("m", x.clone()), k, CPU)[0], mf.knn(x, k)[1]
+        )
         assert len(searches) == total
 
     check(3, 1)
@@ -99,10 +102,17 @@ def test_mmrec_folders(mmrec, said):
     data = mf.load_dataset(mmrec)
     assert data.counts == {"users": 5, "items": 6, "train": 10, "valid": 5, "test": 5}
     assert data.modalities["image"].present.tolist() == [True, True, False, True, True, True]
-    assert data.modalities["text"].nearest(2, CPU)[0][:, 1].tolist() == [1, 0, 0, 0, 0, 0]
+    assert neighbors.nearest_items(data.modalities["text"], 2, CPU)[0][:, 1].tolist() == [
+        1,
+        0,
+        0,
+        0,
+        0,
+        0,
+    ]
     assert "text_neighbors.npy as the text kNN graph, as given" in said()
     assert mf.fit("upgcn", mmrec, epochs=1, neighbors=2).tables.known_items.all()
-    with pytest.raises(ValueError, match="holds 2 neighbours an item, but neighbors=10"):
+    with pytest.raises(ValueError, match="holds 2 neighbours per item, but neighbors=10"):
         mf.fit("upgcn", data)
 
 
@@ -116,7 +126,7 @@ def test_mmrec_folders(mmrec, said):
         ),
         ("text_feat.npy", np.ones((5, 2)), "has 5 rows, but the other features have 6"),
         ("text_feat.npy", np.diag([1, 1, 1, np.nan, 1, 1]), "row 3 .* not a finite number"),
-        ("text_feat.npy", np.ones(6), "a row of numbers an item"),
+        ("text_feat.npy", np.ones(6), "one row of numbers per item"),
         ("text_feat.npy", np.array([{}] * 6), "not a NumPy file of numbers"),
         ("text_neighbors.npy", np.full((6, 2), 6), "from 0 to 5, got 6"),
     ],

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import mmrec_fast as mf
-from mmrec_fast.data import encoders
-from mmrec_fast.options import IMAGE_ENCODER, TEXT_ENCODER
+from mmrec_fast.data.features import encoders
+from mmrec_fast.data.features.neighbors import nearest_items
+from mmrec_fast.data.options import IMAGE_ENCODER, TEXT_ENCODER
 from python_tests.cli.test_commands import run
 from python_tests.helpers import require_model, write_csv
 
@@ -70,7 +71,7 @@ def test_from_texts_to_new_items(tmp_path, capsys, monkeypatch):
         encoders.encode_texts({"a": "one", "b": "six"}, TEXT_ENCODER, "cpu").values[1] != first[1]
     ).any()
 
-    rec.source["encoders"]["text"]["weights"] = "other"
+    rec.run.source["encoders"]["text"]["weights"] = "other"
     with pytest.raises(ValueError, match="has changed since"):
         rec.add_items(["newest"], texts=["cup"])
     with pytest.raises(ValueError, match="cannot load the text encoder"):
@@ -92,7 +93,7 @@ def test_from_image_files_to_new_items(tmp_path, said):
     )
     data = mf.load_dataset(two_tastes(tmp_path), items=items, image="photo")
     assert "2 images cannot be read" in said()
-    nearest = data.modalities["image"].nearest(3, torch.device("cpu"))[0]
+    nearest = nearest_items(data.modalities["image"], 3, torch.device("cpu"))[0]
     assert (nearest[:10] % 2 == torch.arange(10)[:, None] % 2).all()
     assert nearest[10:].tolist() == [[10, -1, -1], [11, -1, -1]]
 

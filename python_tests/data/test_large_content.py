@@ -8,8 +8,10 @@ import pytest
 import torch
 
 import mmrec_fast as mf
-from mmrec_fast.data import load, neighbors, pages
-from mmrec_fast.team import ALONE
+from mmrec_fast._runtime import pages
+from mmrec_fast.data import load
+from mmrec_fast.data.features import neighbors
+from mmrec_fast.distributed import SINGLE_PROCESS
 
 
 def mapping_of(tensor):
@@ -50,7 +52,7 @@ def test_a_dataset_does_not_follow_later_changes_to_its_file(tmp_path):
 def test_the_reported_recall_is_the_real_one():
     pytest.importorskip("faiss")
     x = torch.randn(3000, 24)
-    found, recall = neighbors.nearest_rows(x, 6, "approximate", torch.device("cpu"), ALONE)
+    found, recall = neighbors.nearest_rows(x, 6, "approximate", torch.device("cpu"), SINGLE_PROCESS)
     exact = mf.knn(x, 6)[1]
     real = (found[:, 1:, None] == exact[:, None, 1:]).any(2).double().mean().item()
     assert torch.equal(found[:, 0], torch.arange(3000))
@@ -65,6 +67,6 @@ def test_past_the_exact_range_faiss_is_used_or_asked_for(shop, monkeypatch, said
         assert mf.fit("smoothgcn", shop, epochs=1).metrics["knn_recall"]["text"] > 0.9
         assert "approximate: recall" in said()
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
-    with pytest.raises(ImportError, match=r"mmrec-fast\[ann\].*knn=exact"):
+    with pytest.raises(ImportError, match=r"\.\[ann\].*knn=exact"):
         mf.fit("smoothgcn", shop, epochs=1)
     assert "knn_recall" not in mf.fit("smoothgcn", shop, epochs=1, knn="exact").metrics

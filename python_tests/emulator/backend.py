@@ -9,7 +9,7 @@ import tempfile
 
 import torch
 
-from mmrec_fast import native
+from mmrec_fast._runtime import native
 from python_tests.emulator.build import HERE, compiler
 
 

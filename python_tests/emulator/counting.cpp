@@ -64,9 +64,7 @@ ACCESSES(4)
 ACCESSES(8)
 ACCESSES(16)
 
-    void __tsan_read_range(void* from, size_t) {
-  emulator::count_load(from);
-}
+void __tsan_read_range(void* from, size_t) { emulator::count_load(from); }
 void __tsan_write_range(void*, size_t) {}
 void __tsan_vptr_update(void*, void*) {}
 void __tsan_init() {}

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import torch
 
-from mmrec_fast import native
+from mmrec_fast._runtime import native
 from python_tests.emulator.backend import EmulatedBackend
 from python_tests.emulator.build import CSRC, build
 from python_tests.ops import test_bpr, test_gat, test_propagate, test_softmax, test_topk
@@ -43,7 +43,7 @@ OFF_BY_ONE = [
     ("propagate.cu", "edges.end - 1", "edges.end"),
     ("reduce_rows.cuh", "number >= plan.short_count", "number > plan.short_count"),
     ("reduce_rows.cuh", "other < piece.count", "other <= piece.count"),
-    ("reduce_rows.cuh", "arrivals[first_slot] = 0", "arrivals[first_slot] = 1"),
+    ("reduce_rows.cuh", "arrivals[first_slot] = 0", "arrivals[first_slot] += 0"),
     ("gat.cu", "first + kInFlight,", "first + kInFlight + 1,"),
     ("rows.cu", "warp_number() < job.count()", "warp_number() <= job.count()"),
     ("bpr.cu", "b >= triples.count", "b > triples.count"),

@@ -4,7 +4,9 @@ import pytest
 import torch
 
 import mmrec_fast as mf
-from mmrec_fast import native, plan
+from mmrec_fast._runtime import native
+from mmrec_fast.data.training_view import TrainingView
+from mmrec_fast.graph import plan
 from mmrec_fast.models import MODELS
 from mmrec_fast.training.trainer import Trainer
 from python_tests.emulator.backend import EmulatedBackend
@@ -66,7 +68,7 @@ def test_the_count_sees_a_thread_that_does(counter, monkeypatch):
 def test_a_layer_of_both_sides_is_one_launch(counter, shop):
     kind = MODELS["smoothgcn"]
     settings = kind.settings_type(width=8, negatives=30)
-    trainer = Trainer(kind, shop, settings, torch.device("cpu"))
+    trainer = Trainer(kind, TrainingView.of(shop), settings, torch.device("cpu"))
     counter.reset(0)
     trainer.step(trainer.examples[:, :10])
     # Each way, the smoothing and the layers. The loss draws, scores the edges, normalises and sums.

@@ -5,8 +5,11 @@ import pytest
 import torch
 
 import mmrec_fast as mf
+from mmrec_fast._runtime import native
+from mmrec_fast.data.options import TEXT_ENCODER
+from mmrec_fast.data.splits import split_dataset
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import CRMMAN, CRMMANSettings
-from mmrec_fast.options import TEXT_ENCODER
 from mmrec_fast.training.trainer import Trainer
 from python_tests.cli.test_commands import run
 from python_tests.helpers import named_splits, require_model
@@ -88,8 +91,9 @@ def test_a_log_without_dislikes_is_refused(frames, change):
 )
 def test_each_variant_learns_with_all_its_parameters(data, real_device, changes):
     settings = CRMMANSettings.build(SMALL | changes).for_data(data)
-    model = CRMMAN(data, settings, CPU)
-    model.loss(model.examples(data), torch.tensor(0)).backward()
+    view = TrainingView.of(data, with_cold_items=True)
+    model = CRMMAN(view, settings, CPU)
+    model.loss(model.examples(view.all_users), torch.tensor(0)).backward()
     assert all(parameter.grad.any() for parameter in model.parameters())
     metrics = mf.fit(
         "crmman", data, patience=20, refit=False, device=real_device, **SMALL | changes
@@ -100,12 +104,12 @@ def test_each_variant_learns_with_all_its_parameters(data, real_device, changes)
 
 def test_the_loss_is_the_papers_softmax(data):
     settings = CRMMANSettings(**SMALL, pointwise_weight=0, uniform_weight=0, negatives=3)
-    model = CRMMAN(data, settings, CPU).eval()
+    model = CRMMAN(TrainingView.of(data, with_cold_items=True), settings, CPU).eval()
     users, seed = torch.arange(10), torch.tensor(5)
     liked, disliked = model.liked(users, 10), model.disliked(users, 11)
     items = model.items()
     counts = (sampler.graph.degrees()[users] for sampler in (model.liked, model.disliked))
-    scores = model.users.of_samples(items, [liked[:, 4:], disliked[:, 4:]], *counts) @ items.T
+    scores = model.users.encode_samples(items, [liked[:, 4:], disliked[:, 4:]], *counts) @ items.T
     losses = [
         -scores[u, [liked[u, p], *(disliked[u, (p + r) % 4] for r in range(3))]].log_softmax(0)[0]
         for u in range(10)
@@ -117,13 +121,16 @@ def test_the_loss_is_the_papers_softmax(data):
 def test_a_step_on_the_emulated_kernels_is_the_cpus(data, cuda_like, monkeypatch):
     def gradients(device):
         model = Trainer(
-            CRMMAN, data, CRMMANSettings(**SMALL, uniform_weight=0), device
+            CRMMAN,
+            TrainingView.of(data, with_cold_items=True),
+            CRMMANSettings(**SMALL, uniform_weight=0),
+            device,
         ).model.eval()
         model.loss(torch.arange(20, device=device)[None], torch.tensor(1, device=device)).backward()
         return [parameter.grad.cpu() for parameter in model.parameters()]
 
     got = gradients(cuda_like)
-    monkeypatch.setitem(mf.native.BACKENDS, "cpu", mf.native.cpu_backend())
+    monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend())
     torch.testing.assert_close(got, gradients(CPU), rtol=1e-3, atol=1e-5)
 
 
@@ -183,10 +190,12 @@ def test_fine_tuning_changes_a_real_encoder(frames, tmp_path):
     losses = [epoch["loss"] for epoch in rec.metrics["epochs"]]
     assert losses[-1] < 0.8 * losses[0]
 
-    loaded, ratings = mf.load(tmp_path / "run"), data.split_for("ratings")
+    loaded, ratings = mf.load(tmp_path / "run"), split_dataset(data, "ratings")
     assert loaded.recommend("3") == rec.recommend("3")
-    model = CRMMAN(ratings.for_training(True)[0], CRMMANSettings(**loaded.settings), CPU).eval()
+    model = CRMMAN(
+        TrainingView.of(ratings, with_cold_items=True), CRMMANSettings(**loaded.settings), CPU
+    ).eval()
     name = "semantic.encoder.encoder.layer.0.attention.self.query.weight"
-    assert not torch.equal(model.state_dict()[name], loaded.weights[name])
-    model.load_state_dict({key: loaded.weights[key] for key in model.state_dict()})
+    assert not torch.equal(model.state_dict()[name], loaded.run.weights[name])
+    model.load_state_dict({key: loaded.run.weights[key] for key in model.state_dict()})
     torch.testing.assert_close(model.tables(), loaded.tables[:2], rtol=1e-4, atol=1e-4)

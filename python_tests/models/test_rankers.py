@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import mmrec_fast as mf
-from mmrec_fast.data import Modality
+from mmrec_fast.data.dataset import Modality
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import MODELS
 from mmrec_fast.training.trainer import Trainer
 from python_tests import twins
@@ -44,7 +45,7 @@ def assert_follows_the_twin(shop, device, variant, steps):
     audio = {"audio": Modality("audio", torch.randn(80, 5))}
     data = replace(shop, modalities=shop.modalities | audio)
     settings = kind.build(given | dict(change.split("=") for change in changes))
-    trainer = Trainer(MODELS[name], data, settings, device)
+    trainer = Trainer(MODELS[name], TrainingView.of(data), settings, device)
     twin = twin_of(
         name, trainer, data, lambda m: twins.knn(m.features.double(), 10)[1], torch.float64, "cpu"
     )
@@ -91,7 +92,7 @@ def test_popularity_offers_the_most_liked(shop, tmp_path):
 
 def test_freedom_prunes_anew_each_epoch_and_scores_with_every_edge(shop):
     kind = MODELS["freedom"]
-    trainer = Trainer(kind, shop, kind.settings_type(width=8), torch.device("cpu"))
+    trainer = Trainer(kind, TrainingView.of(shop), kind.settings_type(width=8), torch.device("cpu"))
     graphs = []
     for epoch in (1, 2):
         trainer.train_epoch(epoch)

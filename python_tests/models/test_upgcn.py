@@ -2,11 +2,14 @@ import pytest
 import torch
 
 import mmrec_fast as mf
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import UPGCN, UPGCNSettings
 
 
 def gradient_sizes(shop, **changes):
-    model = UPGCN(shop, UPGCNSettings(**changes).for_data(shop), torch.device("cpu")).double()
+    model = UPGCN(
+        TrainingView.of(shop), UPGCNSettings(**changes).for_data(shop), torch.device("cpu")
+    ).double()
     model.loss(model.examples(shop), torch.tensor(0)).backward()
     return {name: float(p.grad.abs().max()) for name, p in model.named_parameters()}
 

@@ -73,3 +73,11 @@ def test_the_example_swaps_layers_without_changing_the_losses():
     plain, fast = (example["train"](example[name], steps=10) for name in ("Plain", "Fast"))
     assert fast == pytest.approx(plain, rel=1e-5)
     assert fast[-1] < fast[0]
+
+
+@pytest.mark.parametrize("with_hook", [True, False])
+def test_the_graph_follows_its_layer_even_without_torchs_private_hook(with_hook, monkeypatch):
+    if not with_hook:
+        monkeypatch.delattr(mf.nn.GraphModule, "_apply")
+    model = nn.Sequential(mf.nn.SpMM(random_graph(8, 6, 14, "cpu")[0])).to("meta")
+    assert model[0].graph.device.type == "meta"

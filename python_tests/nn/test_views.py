@@ -34,6 +34,6 @@ def test_attention_dropout_keeps_the_mean():
         torch.ones(20_000),
         torch.ones(20_000),
     )
-    noisy, exact = encoder.of_samples(*arguments), encoder.eval().of_samples(*arguments)
+    noisy, exact = encoder.encode_samples(*arguments), encoder.eval().encode_samples(*arguments)
     assert noisy[:, :4].std(0).min() > 0.005
     torch.testing.assert_close(noisy.mean(0), exact[0], rtol=0, atol=0.003)

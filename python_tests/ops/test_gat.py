@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import mmrec_fast as mf
+from mmrec_fast._runtime import native
 from python_tests import twins
 from python_tests.helpers import (
     DTYPES,
@@ -80,7 +81,7 @@ def test_dropout_is_one_mask_in_every_pass_and_on_every_device(device, monkeypat
     graph, dense = random_graph(30, 20, 400, device)
     kept = dropout_factors(graph, 18, seed=7)
     check_gat(graph, dense, inputs((30, 20), 18, 3), device, kept, dropout=0.4, seed=7)
-    monkeypatch.setitem(mf.native.BACKENDS, "cpu", mf.native.cpu_backend("portable"))
+    monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend("portable"))
     assert torch.equal(dropout_factors(graph.to("cpu"), 18, seed=7), kept)
     assert not torch.equal(dropout_factors(graph.to("cpu"), 18, seed=8), kept)
 

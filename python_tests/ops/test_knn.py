@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mmrec_fast as mf
+from mmrec_fast.distributed import ProcessGroup
 from mmrec_fast.ops.search import find_copies
-from mmrec_fast.team import Team
 from python_tests import twins
 from python_tests.helpers import DTYPES, assert_same_ranking
 
@@ -100,13 +100,13 @@ def test_random_small_integer_features(device, rows, width, k, include_self, see
     check_knn(torch.randint(-1, 3, (rows, width)).float(), min(k, rows - 1), device, include_self)
 
 
-def test_a_teams_shares_make_up_the_whole_search(device):
-    class Member(Team):
-        def joined(self, x):
+def test_the_processes_shares_make_up_the_whole_search(device):
+    class Member(ProcessGroup):
+        def all_gather(self, x):
             return x
 
     x = torch.randn(310, 20).to(device)
     x[7] = 0
-    parts = [mf.knn(x, 5, False, team=Member(rank, 3)) for rank in range(3)]
+    parts = [mf.knn(x, 5, False, group=Member(rank, 3, torch_group="unused")) for rank in range(3)]
     joined = [torch.cat(side) for side in zip(*parts, strict=True)]
     torch.testing.assert_close(joined, [*mf.knn(x, 5, False)], rtol=0, atol=0)

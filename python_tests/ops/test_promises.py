@@ -1,15 +1,19 @@
 """What every op promises: registration, the same bits, and clear errors."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mmrec_fast as mf
-from mmrec_fast import native
-from mmrec_fast.device import disagreement, exercise_kernels
+from mmrec_fast._runtime import native
 from mmrec_fast.ops.dense import linear
 from mmrec_fast.ops.modal_attention import modal_attention
 from mmrec_fast.ops.normalize import add_normalized
+from mmrec_fast.ops.self_test import disagreement, exercise_kernels
 from python_tests.helpers import random_edges, random_graph
 
 
@@ -77,6 +81,31 @@ def test_opcheck(real_device):
         torch.library.opcheck(op, torch.utils._pytree.tree_map_only(torch.Tensor, leaf, args))
 
 
+WITHOUT_PRIVATE_NAMES = """
+import torch
+names = ("_len_torch_dispatch_stack", "_are_functorch_transforms_active")
+hidden = {name: vars(torch._C).pop(name) for name in names}
+import mmrec_fast.ops
+vars(torch._C).update(hidden)  # torch's own code needs them
+
+from python_tests.ops.test_promises import every_op, inputs, with_gradients
+torch.manual_seed(0)
+with torch.profiler.profile() as profile:
+    results = with_gradients(every_op, inputs("cpu"))
+assert any(event.name == "mmrec_fast::topk" for event in profile.events())
+torch.save(results, sys.argv[1])
+"""
+
+
+def test_without_torchs_private_checks_the_dispatcher_gives_the_same_bits(tmp_path):
+    command = [sys.executable, "-c", "import sys" + WITHOUT_PRIVATE_NAMES, tmp_path / "results"]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    with torch.profiler.profile() as profile:
+        expected = with_gradients(every_op, inputs("cpu"))
+    assert not any(event.name == "mmrec_fast::topk" for event in profile.events())
+    torch.testing.assert_close(torch.load(tmp_path / "results"), expected, rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_compile_makes_one_graph(real_device, dynamic):
     arguments = inputs(real_device)
@@ -130,7 +159,7 @@ BAD_CALLS = {
     "layers must be from 0": lambda: mf.propagate(SQUARE, V, layers=-1),
     "layers must be a whole number": lambda: mf.propagate(SQUARE, V, layers=1.5),
     "layers . 1 = 3 numbers, got 2": lambda: mf.propagate(SQUARE, V, layers=2, weights=[1, 2]),
-    "one finite number a layer": lambda: mf.propagate(SQUARE, V, weights=[1, torch.nan]),
+    "one finite number per layer": lambda: mf.propagate(SQUARE, V, weights=[1, torch.nan]),
     r"items must have shape \(3, 4\)": lambda: mf.propagate_bipartite(G, U, V[:, :2]),
     "one dtype, got torch.float32 and torch.float64": lambda: mf.propagate_bipartite(
         G, U, V.double()

@@ -3,6 +3,7 @@ import scipy.stats
 import torch
 
 import mmrec_fast as mf
+from mmrec_fast._runtime import native
 from python_tests import twins
 from python_tests.helpers import random_graph
 
@@ -81,7 +82,7 @@ def test_neighbours_come_from_two_parts_and_repeat_last(device, monkeypatch, hel
         assert not apart & rest
         assert all(rows[item] == user for item in apart | rest)
         assert row.count(-1) == held * (not apart) + count * (not rest)
-    monkeypatch.setitem(mf.native.BACKENDS, "cpu", mf.native.cpu_backend("portable"))
+    monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend("portable"))
     assert torch.equal(mf.sample_neighbors(graph, users, count, 3, held=held), drawn)
 
 

@@ -57,9 +57,10 @@ def test_hubs(device, transposed):
 def test_the_same_bits_when_own_items_are_drawn(device):
     """One thread masks such a candidate, and another looks for the largest score."""
     graph = random_graph(30, 300, 900, device)[0]
-    users, items = (torch.randn(size, 8, device=device, requires_grad=True) for size in (30, 300))
+    items = torch.randn(300, 64, device=device) / 4
+    users = mf.spmm(graph, items).requires_grad_()  # so that the own items score highest
     first, second = (
-        torch.autograd.grad(mf.softmax_loss(users, items, graph, negatives=200, seed=0), users)
+        torch.autograd.grad(mf.softmax_loss(users, items, graph, negatives=150, seed=0), users)
         for _ in range(2)
     )
     torch.testing.assert_close(first, second, rtol=0, atol=0)
@@ -74,7 +75,8 @@ def test_a_user_outside_the_batch_plays_no_part(device):
 
 
 def test_several_blocks_of_users(device, monkeypatch):
-    monkeypatch.setattr(softmax, "_BLOCK_SCORES", {False: 1, True: 1})
+    monkeypatch.setattr(softmax, "_CPU_BLOCK_SCORES", 1)
+    monkeypatch.setattr(softmax, "_GPU_BLOCK_SCORES", 1)
     check(device, 130, 30, 400, 6, None)
 
 

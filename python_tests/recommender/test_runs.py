@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import mmrec_fast as mf
-from mmrec_fast.recommender import runs
+from mmrec_fast.recommender import run_format
 
 
 def contents(folder):
@@ -35,7 +35,7 @@ def test_only_a_run_is_overwritten_and_only_when_asked(run, tmp_path):
         rec.save(run)
     with pytest.raises(FileExistsError, match="is not a run"):
         rec.save(tmp_path, overwrite=True)
-    rec.titles = {}
+    rec.titles.clear()
     rec.save(run, overwrite=True)
     assert (mf.load(run).titles, (run / "notes.txt").read_text()) == ({}, "mine")
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
@@ -44,7 +44,7 @@ def test_only_a_run_is_overwritten_and_only_when_asked(run, tmp_path):
 @pytest.mark.parametrize("failing", ["write", "second rename"])
 def test_a_failed_save_leaves_the_old_run(run, monkeypatch, failing):
     before, rec, rename = contents(run), mf.load(run), Path.rename
-    rec.titles = {}
+    rec.titles.clear()
 
     def fail(path, *target):
         if not target or path.name.endswith(".new"):
@@ -52,7 +52,7 @@ def test_a_failed_save_leaves_the_old_run(run, monkeypatch, failing):
         return rename(path, *target)
 
     with monkeypatch.context() as patch:
-        patch.setattr(*((runs, "flush") if failing == "write" else (Path, "rename")), fail)
+        patch.setattr(*((run_format, "flush") if failing == "write" else (Path, "rename")), fail)
         with pytest.raises(OSError, match="disk full"):
             rec.save(run, overwrite=True)
     assert mf.load(run).titles
@@ -74,7 +74,7 @@ def test_damage_to_any_file_is_named(run):
 
 
 def test_a_newer_format_is_refused(run):
-    (run / "run.json").write_text(json.dumps({"mmrec_fast_format": runs.FORMAT + 1}))
+    (run / "run.json").write_text(json.dumps({"mmrec_fast_format": run_format.FORMAT + 1}))
     with pytest.raises(ValueError, match=r"run\.json.*newer.*Upgrade"):
         mf.load(run)
 

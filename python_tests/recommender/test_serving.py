@@ -17,14 +17,16 @@ def rec(shop_run):
 
 
 def had(rec, user):
-    return {item for pairs in named_splits(rec).values() for owner, item in pairs if owner == user}
+    return {
+        item for pairs in named_splits(rec.run).values() for owner, item in pairs if owner == user
+    }
 
 
 def brute_force(rec, vector, keep):
     scores = (rec.item_embeddings.double() @ vector.double()).tolist()
     return [
         item
-        for item in sorted(rec.item_ids, key=lambda i: -scores[rec.item_numbers[i]])
+        for item in sorted(rec.item_ids, key=lambda i: -scores[rec.scorer.item_numbers[i]])
         if keep(item)
     ]
 
@@ -33,10 +35,10 @@ def test_recommend_is_the_inner_product_over_what_the_user_lacks(rec):
     users = rec.user_ids[5:25]
     top = rec.recommend(users, k=1000)
     for user, items, scores in zip(users, top.items, top.scores, strict=True):
-        vector, theirs = rec.user_embeddings[rec.user_numbers[user]], had(rec, user)
+        vector, theirs = rec.user_embeddings[rec.scorer.user_numbers[user]], had(rec, user)
         assert items == brute_force(rec, vector, lambda item, theirs=theirs: item not in theirs)
         assert scores[0] == pytest.approx(
-            float(rec.item_embeddings[rec.item_numbers[items[0]]] @ vector), rel=1e-5
+            float(rec.item_embeddings[rec.scorer.item_numbers[items[0]]] @ vector), rel=1e-5
         )
     assert len(rec.recommend(users[0], 1000, include_seen=True).items[0]) == 83
     assert rec.recommend([]).items == []
@@ -45,7 +47,9 @@ def test_recommend_is_the_inner_product_over_what_the_user_lacks(rec):
 def test_allow_and_deny(rec):
     user, allow, deny = "shopper-4", rec.item_ids[10:50], rec.item_ids[::3]
     wanted = set(allow) - set(deny) - had(rec, user)
-    expected = brute_force(rec, rec.user_embeddings[rec.user_numbers[user]], wanted.__contains__)
+    expected = brute_force(
+        rec, rec.user_embeddings[rec.scorer.user_numbers[user]], wanted.__contains__
+    )
     assert rec.recommend(user, 5, allow=allow, deny=deny).items == [expected[:5]]
     assert rec.recommend(user, allow=[]).items == [[]]
 
@@ -53,7 +57,7 @@ def test_allow_and_deny(rec):
 def test_a_user_with_no_like_gets_popular_items_and_is_told(rec, said):
     top = rec.recommend(["shopper-0", "grump"], 83)
     likes = [
-        item for name, pairs in named_splits(rec).items() if name != "seen" for _, item in pairs
+        item for name, pairs in named_splits(rec.run).items() if name != "seen" for _, item in pairs
     ]
     assert top.popular == [False, True]
     assert top.scores[1] == sorted(
@@ -78,7 +82,7 @@ def test_similar_and_unsold_items(rec):
     top = rec.similar(["0000080", "0000001"], 20)
     assert "0000000" in top.items[0][:5]
     assert "0000001" not in top.items[1]
-    pair = rec.item_embeddings[[1, rec.item_numbers[top.items[1][0]]]]
+    pair = rec.item_embeddings[[1, rec.scorer.item_numbers[top.items[1][0]]]]
     assert top.scores[1][0] == pytest.approx(float(torch.cosine_similarity(*pair, dim=0)), rel=1e-5)
 
 

@@ -1,6 +1,8 @@
-"""Files that the release with checkpoint format 1 wrote, from `dataset()` with `SETTINGS`.
+"""Files that earlier releases wrote from `dataset()`, one for each stored format.
 
-`run` is a finished run, and `unfinished.checkpoint` the same job after two of its four epochs.
+Release 0.1 wrote `run` and `unfinished.checkpoint` (format 1), which is the same UPGCN job after two
+of its four epochs, with `SETTINGS`. Release 0.2 wrote the others, with `SEARCH_SETTINGS` and the
+split marked as random: two SmoothGCN checkpoints in format 2, a tuning study and a comparison.
 """
 
 from pathlib import Path
@@ -9,6 +11,7 @@ import mmrec_fast as mf
 
 HERE = Path(__file__).parent
 SETTINGS = {"width": 4, "epochs": 4, "neighbors": 3, "device": "cpu"}
+SEARCH_SETTINGS = {"width": 4, "patience": 1, "neighbors": 3, "device": "cpu"}
 
 
 def dataset():

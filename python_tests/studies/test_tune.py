@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import mmrec_fast as mf
-from mmrec_fast.data import Modality
+from mmrec_fast.data import training_view
 from mmrec_fast.studies import tuning
 from python_tests.cli.test_commands import run
 
@@ -18,9 +18,9 @@ def timeless(found):
 
 
 def test_a_grid_finds_what_fit_repeats_and_builds_each_graph_once(shop, monkeypatch):
-    searches, nearest = [], Modality.nearest
+    searches, nearest = [], training_view.nearest_items
     monkeypatch.setattr(
-        Modality, "nearest", lambda m, *a: searches.append(m.name) or nearest(m, *a)
+        training_view, "nearest_items", lambda m, *a: searches.append(m.name) or nearest(m, *a)
     )
     space = {"layers": [0, 2], "table_decay": "0.1,30"}
     found = mf.tune("smoothgcn", shop, space, **QUICK)
@@ -83,7 +83,7 @@ def test_the_command_prints_flags_that_train_takes(capsys, shop_files, tmp_path)
         ({"layers": "1,x"}, "whole number"),
         ({"layers": 2}, "list of choices"),
         ({"width": [4, 8]}, "cannot be searched and set too"),
-        ({"layers": (1, 3)}, r"mmrec-fast\[tune\]"),
+        ({"layers": (1, 3)}, r"\.\[tune\]"),
     ],
 )
 def test_bad_spaces_are_refused_before_the_data_is_read(space, message, monkeypatch):

@@ -1,3 +1,5 @@
+import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pandas as pd
@@ -7,6 +9,7 @@ import torch
 import mmrec_fast as mf
 from mmrec_fast.data.dataset import no_pairs
 from mmrec_fast.data.shop import generate_shop
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.training.checkpoint import Checkpoint
 from mmrec_fast.training.trainer import Trainer
 
@@ -15,8 +18,8 @@ SMALL = {"width": 16, "batch_size": 256, "table_decay": 0.5}
 
 def assert_same_bits(a, b):
     torch.testing.assert_close(
-        (a.tables, a.weights, a.user_encoder.state_dict()),
-        (b.tables, b.weights, b.user_encoder.state_dict()),
+        (a.tables, a.run.weights, a.run.user_encoder.state_dict()),
+        (b.tables, b.run.weights, b.run.user_encoder.state_dict()),
         rtol=0,
         atol=0,
     )
@@ -56,8 +59,8 @@ def test_the_refit_learns_every_row_and_leaves_the_metrics_honest(shop):
         mf.fit("upgcn", data, epochs=10, refit=refit, **SMALL) for refit in (True, False)
     )
     assert refitted.metrics["test"] == evaluated.metrics["test"] == mf.evaluate(refitted)["test"]
-    refitted.evaluated = None
-    assert mf.evaluate(refitted)["test"]["ndcg@20"] > evaluated.metrics["test"]["ndcg@20"] + 0.05
+    shipped = mf.Recommender(replace(refitted.run, evaluated=None))
+    assert mf.evaluate(shipped)["test"]["ndcg@20"] > evaluated.metrics["test"]["ndcg@20"] + 0.05
 
 
 def test_without_validation_rows_some_are_borrowed_and_given_back(shop):
@@ -65,7 +68,7 @@ def test_without_validation_rows_some_are_borrowed_and_given_back(shop):
     rec = mf.fit("upgcn", data, patience=2, device="cpu", **SMALL)
     direct = Trainer(
         mf.models.UPGCN,
-        data.for_training()[0],
+        TrainingView.of(data),
         mf.models.UPGCNSettings(**SMALL),
         torch.device("cpu"),
     )
@@ -145,3 +148,36 @@ def test_an_interrupted_job_resumes_to_the_same_bits(
             mf.fit("upgcn", data, out=tmp_path / "run", resume=True, **settings), expected
         )
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+@pytest.mark.parametrize("averaging", [0.5, 0.95])
+def test_the_averaged_weights_are_a_weighted_sum_of_the_steps(shop, averaging):
+    kind = mf.models.MODELS["bpr"]
+    settings = kind.settings_type(
+        averaging=averaging, width=4, batch_size=4, table_learning_rate=0.1
+    )
+    trainer = Trainer(kind, TrainingView.of(shop), settings, torch.device("cpu"))
+    table, steps = trainer.model.items.weight.detach(), []
+    trainer.train_epoch(1, lambda: steps.append(table.double()))
+    assert len(steps) > 200  # well past the warm-up
+    shares = [max(9 / (n + 9), 1 - averaging) for n in range(len(steps))]
+    expected = sum(
+        step * share * math.prod(1 - later for later in shares[n + 1 :])
+        for n, (step, share) in enumerate(zip(steps, shares, strict=True))
+    )
+    for averaged in (trainer.tables()[1], trainer.weights()["items.weight"]):
+        torch.testing.assert_close(averaged, expected.float())
+    assert torch.equal(table.double(), steps[-1])
+    torch.testing.assert_close(trainer.averaged_model().items.weight.detach(), expected.float())
+
+
+def test_fits_in_several_threads_do_not_disturb_each_other(shop):
+    def fit(seed):
+        return mf.fit("upgcn", shop, epochs=4, seed=seed, device="cpu", **SMALL)
+
+    state = torch.get_rng_state()
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(fit, range(3)))
+    for seed, rec in enumerate(together):
+        assert_same_bits(rec, fit(seed))
+    assert torch.equal(state, torch.get_rng_state())

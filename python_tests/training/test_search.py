@@ -1,7 +1,6 @@
 """What a job decides for itself, and from which rows."""
 
 import math
-import shutil
 from dataclasses import replace
 
 import pandas as pd
@@ -11,10 +10,9 @@ import torch
 import mmrec_fast as mf
 from mmrec_fast.data.dataset import no_pairs
 from mmrec_fast.models import MODELS
-from mmrec_fast.training import sizing, stage
+from mmrec_fast.training import sizing, training_set
 from mmrec_fast.training.checkpoint import Checkpoint
-from mmrec_fast.training.decay import next_decay
-from python_tests import stored
+from mmrec_fast.training.search import next_decay
 from python_tests.training.test_fit import assert_same_bits
 
 QUICK = {"width": 8, "patience": 1, "batch_size": 400}
@@ -86,8 +84,10 @@ def test_the_test_rows_change_neither_the_weights_nor_the_settings(shop, name, v
     assert [e["recall@20"] for e in a.metrics["epochs"]] == [
         e["recall@20"] for e in b.metrics["epochs"]
     ]
-    learned = [key for key in a.weights if not key.startswith("trained_")]
-    torch.testing.assert_close(*([r.weights[k] for k in learned] for r in (a, b)), rtol=0, atol=0)
+    learned = [key for key in a.run.weights if not key.startswith("trained_")]
+    torch.testing.assert_close(
+        *([r.run.weights[k] for k in learned] for r in (a, b)), rtol=0, atol=0
+    )
 
 
 @pytest.mark.parametrize("name", ["smoothgcn", "upgcn", "lightgcn", "freedom"])
@@ -102,7 +102,7 @@ def test_an_epoch_keeps_its_steps_as_the_data_grows(shop, name):
 
 def test_epochs_are_validated_on_a_sample_and_the_final_figures_on_everyone(shop, monkeypatch):
     whole = mf.fit("bpr", shop, epochs=1).metrics
-    monkeypatch.setattr(stage, "WATCHED_USERS", 40)
+    monkeypatch.setattr(training_set, "MOST_VALIDATED_USERS", 40)
     sampled = mf.fit("bpr", shop, epochs=1).metrics
     assert sampled["epochs"][0]["recall@20"] != whole["epochs"][0]["recall@20"]
     assert all(sampled[key] == whole[key] for key in ("valid", "test", "users_evaluated"))
@@ -112,15 +112,3 @@ def test_a_job_that_cannot_fit_is_refused_before_it_allocates(shop):
     assert 0 < sizing.free_bytes(torch.device("cpu")) < 2**50
     with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GiB .* is free. Lower width"):
         mf.fit("smoothgcn", shop, width=2**33)
-
-
-def test_a_run_and_a_checkpoint_in_format_1_still_open(tmp_path):
-    shutil.copytree(stored.HERE, tmp_path, dirs_exist_ok=True)
-    old = mf.load(tmp_path / "run")
-    assert old.recommend("u0", 3).items == [["i9", "i6", "i12"]]
-    for name in ("run", "unfinished"):
-        rec = mf.fit("upgcn", stored.dataset(), out=tmp_path / name, resume=True, **stored.SETTINGS)
-        torch.testing.assert_close(rec.user_embeddings, old.user_embeddings)
-        losses, earlier = ([e["loss"] for e in r.metrics["epochs"]] for r in (rec, old))
-        assert losses[:2] == earlier[:2]
-        assert losses[2:] == pytest.approx(earlier[2:], abs=0.03)  # it draws other negatives

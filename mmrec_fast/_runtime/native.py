@@ -1,0 +1,110 @@
+"""Calls into the extension: picks a device's kernels, and passes tensors to them as addresses."""
+
+import os
+from typing import Any
+
+import torch  # before the extension, so that both use torch's OpenMP runtime
+
+from mmrec_fast._runtime.memory import empty
+
+try:
+    import _mmrec_fast as extension
+except ModuleNotFoundError as error:
+    raise ImportError("mmrec-fast's kernels are not built. Run: pip install -e .") from error
+
+# In the order of DType in csrc/common/views.h.
+DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int32, torch.int64)
+_DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+
+CPU_KERNELS: dict[str, Any] = dict(extension.cpu_kernels())
+REBUILD = "MMREC_FAST_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir ."
+
+
+def no_cuda_build() -> str:
+    return (
+        f"this build of mmrec-fast has no CUDA kernels: {extension.no_cuda_reason}. "
+        f"To add them, run this in the clone: {REBUILD}"
+    )
+
+
+def describe(tensor: torch.Tensor) -> tuple[int, int, int]:
+    """Rows, columns and dtype, as the extension takes them after the address."""
+    if not tensor.is_contiguous():
+        raise ValueError(f"a kernel expected a contiguous tensor, got strides {tensor.stride()}")
+    shape = tensor.shape
+    rows, columns = shape if len(shape) == 2 else (*shape, 1, 1)[:2]
+    return rows, columns, _DTYPE_CODES[tensor.dtype]
+
+
+def _view(argument: Any) -> Any:
+    if isinstance(argument, torch.Tensor):
+        return (argument.data_ptr(), *describe(argument))
+    return [_view(part) for part in argument] if isinstance(argument, list) else argument
+
+
+class Backend:
+    """The CPU kernels of one instruction set."""
+
+    is_cuda = False
+
+    def __init__(self, name: str, kernels: Any) -> None:
+        self.name = name
+        self.kernels = kernels
+
+    def run(self, kernel: str, device: torch.device, *arguments: Any) -> Any:
+        return self._run(kernel, device, 0, arguments)
+
+    def _run(self, kernel: str, device: torch.device, stream: int, arguments: tuple) -> Any:
+        scratch = []
+
+        def allocate(size: int) -> int:
+            scratch.append(empty((size,), torch.uint8, device))
+            return scratch[-1].data_ptr()
+
+        context = (torch.get_num_threads(), device.index or 0, stream, allocate)
+        return getattr(self.kernels, kernel)(context, *map(_view, arguments))
+
+
+class CudaBackend(Backend):
+    """Launches on the current stream. torch reuses freed scratch only later on that stream."""
+
+    is_cuda = True
+
+    def run(self, kernel: str, device: torch.device, *arguments: Any) -> Any:
+        with torch.cuda.device(device):
+            return self._run(kernel, device, torch.cuda.current_stream().cuda_stream, arguments)
+
+
+def cpu_backend(name: str | None = None) -> Backend:
+    name = name or list(CPU_KERNELS)[-1]
+    if name not in CPU_KERNELS:
+        raise ValueError(
+            f"MMREC_FAST_ISA must be one of {', '.join(CPU_KERNELS)} on this processor, got {name!r}"
+        )
+    return Backend(name, CPU_KERNELS[name])
+
+
+BACKENDS = {"cpu": cpu_backend(os.environ.get("MMREC_FAST_ISA"))}
+if extension.cuda_kernels is not None:
+    BACKENDS["cuda"] = CudaBackend("cuda", extension.cuda_kernels)
+
+
+def backend_for(device: torch.device) -> Backend:
+    if device.type in BACKENDS:
+        return BACKENDS[device.type]
+    if device.type == "cuda":
+        raise ValueError(f"got a tensor on {device}, but {no_cuda_build()}")
+    raise ValueError(f"expected a tensor on the CPU or a CUDA device, got one on {device}")
+
+
+def cpu_only_backend() -> Backend:
+    """For a kernel that has no CUDA form, even where CPU tensors go to the emulated CUDA kernels."""
+    return cpu_backend() if BACKENDS["cpu"].is_cuda else BACKENDS["cpu"]
+
+
+def runs_cuda_kernels(device: torch.device) -> bool:
+    return device.type in BACKENDS and BACKENDS[device.type].is_cuda
+
+
+def run(kernel: str, device: torch.device, *arguments: Any) -> Any:
+    return backend_for(device).run(kernel, device, *arguments)

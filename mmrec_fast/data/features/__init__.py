@@ -1,0 +1,1 @@
+"""Item content: encoders, vectors, and the graphs that link similar items."""

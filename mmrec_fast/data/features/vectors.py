@@ -1,0 +1,46 @@
+"""Item vectors with their IDs, and the checks that they must pass."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Vectors(NamedTuple):
+    """Finite float32 rows for the items that have this modality."""
+
+    ids: list[str]
+    values: np.ndarray
+    encoder: dict[str, Any] | None = None  # what made them from raw content
+
+
+def _plain(values: Any) -> Any:
+    return values.detach().float().cpu().numpy() if hasattr(values, "detach") else values
+
+
+def checked(label: Any, ids: Any, values: Any, named_by: str = "") -> Vectors:
+    """Leaves out rows of zeros, which mark a missing value."""
+    ids = [str(item) for item in (ids.tolist() if hasattr(ids, "tolist") else ids)]
+    try:
+        with np.errstate(over="ignore"):
+            values = [*map(_plain, values)] if isinstance(values, list) else _plain(values)
+            values = np.asarray(values).astype(np.float32, order="C", copy=False)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{label}: expected rows of numbers, all of one length") from error
+    if values.ndim != 2 or not values.shape[1]:
+        raise ValueError(f"{label}: expected one row of numbers per item, got shape {values.shape}")
+    if len(values) != len(ids):
+        raise ValueError(
+            f"{label} has {len(values):,} rows, but {named_by or 'there are'} {len(ids):,} items"
+        )
+    if not (finite := np.isfinite(values).all(1)).all():
+        row = finite.argmin()
+        raise ValueError(
+            f"{label}: row {row:,} (item {ids[row]}) holds a value that is not a finite number"
+        )
+    first: dict[str, int] = {}
+    for row, item in enumerate(ids):
+        if first.setdefault(item, row) != row and (values[row] != values[first[item]]).any():
+            raise ValueError(f"{label}: item {item} has two different vectors")
+    filled = values.any(1)
+    rows = [row for row in first.values() if filled[row]]
+    return Vectors([ids[row] for row in rows], values if len(rows) == len(ids) else values[rows])

@@ -1,0 +1,1 @@
+"""Readers: from files and DataFrames to logs, item tables and vectors."""

@@ -1,0 +1,117 @@
+"""A private DuckDB database, and a table in it, whose columns are read as text."""
+
+import contextlib
+import glob
+import itertools
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TextIO
+
+import duckdb
+import numpy as np
+
+from mmrec_fast.data.io import columns
+
+_BLANKS = " \t\r\n\u00a0\ufeff"
+
+
+def quoted(text: str) -> str:
+    """For a message: in quotes, on one line, and short."""
+    return json.dumps(text if len(text) <= 60 else text[:57] + "...", ensure_ascii=False)
+
+
+def text_array(texts: Sequence[str]) -> np.ndarray:
+    """For `register`."""
+    return np.array(texts, dtype=object)
+
+
+def literal(path: Path) -> str:
+    """For DuckDB, which would take some paths for patterns or addresses."""
+    return glob.escape(str(path.resolve()))
+
+
+@dataclass
+class Table:
+    """`relation` names a table or view with columns c0, c1, … Without a header, they are "1", "2", …"""
+
+    label: str
+    relation: str
+    names: list[str]
+    types: list[str]
+    has_header: bool = True
+    # Rows with too many or too few cells, which `relation` lacks: the line and the first cell.
+    ragged: list[tuple[int, str]] = field(default_factory=list)
+
+    def text(self, column: int | None) -> str:
+        """SQL for a column as trimmed text, NULL where blank."""
+        if column is None:
+            return "NULL::VARCHAR"
+        value = f"c{column}::VARCHAR"
+        if re.match("FLOAT|DOUBLE|DECIMAL", self.types[column]):  # whole-number IDs beside a gap
+            value = rf"regexp_replace(nullif({value}, 'nan'), '\.0+$', '')"
+        # Trimming is ten times dearer than seeing that there is nothing to trim.
+        tidy = " AND ".join(f"ascii({end}) BETWEEN 33 AND 126" for end in (value, f"({value})[-1]"))
+        return f"CASE WHEN {tidy} THEN {value} ELSE nullif(trim({value}, '{_BLANKS}'), '') END"
+
+    def filled_rows(self) -> str:
+        """SQL for the rows that are not wholly blank."""
+        cells = ", ".join(map(self.text, range(len(self.names))))
+        return f"FROM {self.relation} WHERE coalesce({cells}) IS NOT NULL"
+
+    def find(self, role: str, flag: str, given: str | None, usual: Sequence[str]) -> int:
+        column = columns.find(self.names, usual if given is None else [given])
+        if column is None:
+            among = ", ".join(map(quoted, self.names[:12])) + ", …" * (len(self.names) > 12)
+            among += "" if self.has_header else " (there is no header, so columns go by number)"
+            missing = f"{role} column" if given is None else f"column {quoted(given)}"
+            raise ValueError(f"{self.label}: no {missing} among {among}. Name it with {flag}.")
+        return column
+
+
+class Reader:
+    """A private database, and the temporary files of the tables that are opened in it."""
+
+    def __init__(self, db: duckdb.DuckDBPyConnection, folder: Path, encoding: str) -> None:
+        self.db = db
+        self.folder = folder
+        self.encoding = encoding
+        self.numbers = itertools.count()
+
+    def close(self, table: Table) -> None:
+        """Frees a table's memory, if it has any of its own."""
+        with contextlib.suppress(duckdb.CatalogException):
+            self.db.execute(f"DROP TABLE {table.relation}")
+
+    def new_name(self) -> str:
+        return f"t{next(self.numbers)}"
+
+    def table_of(self, relation: duckdb.DuckDBPyRelation, label: str) -> Table:
+        name = self.new_name()
+        renamed = ", ".join(f"#{n + 1} AS c{n}" for n in range(len(relation.columns)))
+        relation.project(renamed).create_view(name)
+        return Table(label, name, relation.columns, [str(kind) for kind in relation.types])
+
+    def copy(self, lines: list[str], rest: TextIO) -> Path:
+        """As plain UTF-8 with one kind of line end, which DuckDB's strict reader needs."""
+        path = self.folder / self.new_name()
+        with path.open("w", encoding="utf-8", newline="") as copy:
+            copy.writelines(lines)
+            shutil.copyfileobj(rest, copy, 1 << 20)
+        return path
+
+
+@contextlib.contextmanager
+def reading(encoding: str = "utf-8") -> Iterator[Reader]:
+    with tempfile.TemporaryDirectory() as folder:
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "temp_directory": str(Path(folder) / "spill"),
+        }
+        with duckdb.connect(config=config) as db:
+            db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield Reader(db, Path(folder), encoding)

@@ -1,0 +1,96 @@
+"""Reads users' own item vectors from tables, arrays and NumPy files."""
+
+import os
+import re
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmrec_fast.data.features.vectors import Vectors, checked
+from mmrec_fast.data.io import columns
+from mmrec_fast.data.io.formats import open_table
+from mmrec_fast.data.io.items import id_column, id_names
+from mmrec_fast.data.io.tables import Reader, quoted
+from mmrec_fast.data.options import DataOptions
+
+_PANDAS_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
+
+
+def load_array(path: Path) -> Any:
+    try:
+        return np.load(path, "c", allow_pickle=False)
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} is not a NumPy file of numbers, or is cut short") from error
+
+
+def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
+    """An ID column, and either one column of lists or a column for each number."""
+    item_id = options.item_id
+    table = open_table(reader, source, [*id_names(options), item_id])
+    named = item_id is not None and columns.find(table.names, [item_id]) is not None
+    key = id_column(table, item_id if named else None, options)
+    if table.ragged:
+        raise ValueError(
+            f"{table.label}, line {table.ragged[0][0]:,}: expected {len(table.names)} cells"
+        )
+    others = [
+        at for at, name in enumerate(table.names) if at != key and not _PANDAS_INDEX.fullmatch(name)
+    ]
+    rows = f"FROM {table.relation} WHERE {table.text(key)} IS NOT NULL"
+    sample = reader.db.execute(
+        f"SELECT max(COLUMNS(*)::VARCHAR) FROM (SELECT * {rows} LIMIT 100)"
+    ).fetchall()[0]
+    lists = [column for column in others if str(sample[column]).startswith("[")]
+    if len(lists) == 1:
+        vector, given = f"try_cast(c{lists[0]} AS FLOAT[])", f"nullif(len(c{lists[0]}), 0)"
+    else:
+        numbers = (f"try_cast(replace(c{c}::VARCHAR, ',', '.') AS FLOAT)" for c in others)
+        vector, given = (
+            f"[{', '.join(numbers)}]::FLOAT[]",
+            f"coalesce(NULL, {', '.join(map(table.text, others)) or 'NULL'})",
+        )
+    found = reader.db.execute(
+        f"""SELECT {table.text(key)} AS id,
+        list_transform(coalesce({vector}, [NULL]), lambda x: coalesce(x, 'nan')) AS v
+        {rows} AND {given} IS NOT NULL"""
+    ).fetchnumpy()
+    for item, values in zip(found["id"], found["v"], strict=True) if len(lists) != 1 else ():
+        if np.isnan(values).any():
+            column = quoted(table.names[others[np.isnan(values).argmax()]])
+            raise ValueError(f"{table.label}: item {item} has no number in column {column}")
+    return checked(table.label, found["id"], list(found["v"]))
+
+
+def read_vectors(
+    reader: Reader, name: str, source: Any, row_ids: list[str] | None, options: DataOptions
+) -> Vectors:
+    """`row_ids` are the item table's, which a bare array must match row for row."""
+    label = f"the {name} features"
+    if isinstance(source, Mapping):
+        return checked(label, source.keys(), list(source.values()))
+    if isinstance(source, tuple):
+        return checked(label, *source)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".npy", ".npz"):
+        label, source = str(source), load_array(Path(source))
+        if isinstance(source, Mapping):
+            with source as arrays:  # type: ignore[attr-defined]
+                if not {"ids", "vectors"} <= set(arrays):
+                    raise ValueError(
+                        f"{label}: expected the arrays ids and vectors, got {', '.join(arrays)}"
+                    )
+                try:
+                    ids = arrays["ids"].astype(str)
+                except ValueError as error:
+                    raise ValueError(f"{label}: save ids as text, with ids.astype(str)") from error
+                return checked(label, ids, arrays["vectors"])
+    if isinstance(source, str | os.PathLike) or hasattr(source, "columns"):
+        return _from_table(reader, source, options)
+    if row_ids is None:
+        raise ValueError(
+            f"{label} has no item IDs. Give --items a table with a sound row for each of its rows, "
+            "or use an .npz file with the arrays ids and vectors."
+        )
+    return checked(label, row_ids, source, "the item table has")

@@ -1,0 +1,60 @@
+"""How to read and split a dataset. `load_dataset` takes these as keywords, and `train` as flags."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+SPLITS = ("auto", "time", "random", "last", "cold")
+TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+IMAGE_ENCODER = "facebook/dinov2-small"
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    # Columns of the log. None finds one by its usual names, and "none" ignores it.
+    user_column: str | None = None
+    item_column: str | None = None
+    rating_column: str | None = None
+    time_column: str | None = None
+    split_column: str | None = None
+    date_format: str | None = None
+    encoding: str = "utf-8"
+
+    split: str = "auto"
+    split_seed: int = 0
+    min_rating: float | None = None
+    core: int = 0
+    protocol: str = "top-k"  # or "ratings"; `fit` splits again if its model has the other
+
+    items: Any = None  # a table with one row per item
+    item_id: str | None = None  # by default, the column that is named like the log's items
+    title: str | None = None
+    text: Sequence[str] = ()
+    image: str | None = None
+    entity: Sequence[str] = ()  # each COLUMN or COLUMN:SEPARATOR
+    triples: Any = None  # a table of head, relation and tail
+    text_encoder: str = TEXT_ENCODER
+    image_encoder: str = IMAGE_ENCODER
+    features: Mapping[str, Any] = field(default_factory=dict)
+    device: str = "auto"  # for the encoders
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():  # a column's number is its name
+            if name in ("text", "entity"):
+                object.__setattr__(
+                    self, name, tuple(map(str, [value] if isinstance(value, str | int) else value))
+                )
+            elif value is not None and (
+                name.endswith("_column") or name in ("item_id", "title", "image")
+            ):
+                object.__setattr__(self, name, str(value))
+        if self.protocol not in ("top-k", "ratings"):
+            raise ValueError(f"protocol must be top-k or ratings, got {self.protocol!r}")
+        if self.split not in SPLITS:
+            raise ValueError(f"split must be one of {', '.join(SPLITS)}, got {self.split!r}")
+        for name in ("split_seed", "core"):
+            if not isinstance(value := getattr(self, name), int) or value < 0:
+                raise ValueError(f"{name} must be a whole number of at least 0, got {value!r}")
+        if self.min_rating is not None and math.isnan(self.min_rating):
+            raise ValueError("min_rating must be a number, got nan")

@@ -1,0 +1,127 @@
+"""What a model is built from: the training rows, and the graphs that come from them."""
+
+import logging
+from dataclasses import replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from mmrec_fast._runtime.index_map import IndexMap, renumber
+from mmrec_fast._runtime.pages import paged_rows
+from mmrec_fast.data.dataset import Dataset, Modality, no_pairs
+from mmrec_fast.data.features.co_occurrence import bought_together
+from mmrec_fast.data.features.neighbors import Search, nearest_items
+from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup, Shard
+from mmrec_fast.graph import Graph
+from mmrec_fast.graph.storage import Norm
+
+log = logging.getLogger(__name__)
+
+
+def _select_items(modality: Modality, items: IndexMap) -> Modality:
+    if items.is_identity:
+        return modality
+    neighbors, present, texts = modality.neighbors, modality.present, modality.texts
+    return replace(
+        modality,
+        features=paged_rows(modality.features, items.numbers),
+        neighbors=None if neighbors is None else items.positions[items.select(neighbors)],
+        present=None if present is None else items.select(present),
+        texts=texts and [texts[item] for item in items.numbers.tolist()],
+    )
+
+
+class TrainingView:
+    """A dataset's training rows, with only their users and items, numbered from zero.
+
+    A model sees nothing else, so held-out rows cannot change what it learns. `users` and `items` map
+    the view's numbers to the dataset's. Graphs are cached, for all the models built from one view.
+
+    Under several processes, `shape`, `train`, `dislikes` and the graphs cover this process's `shard`
+    of the users. `all_users` is the same training data before it is sharded.
+    """
+
+    def __init__(
+        self, data: Dataset, users: IndexMap, items: IndexMap, group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
+        self.users, self.items = users, items
+        self.modalities = {name: _select_items(m, items) for name, m in data.modalities.items()}
+        self.entities = renumber(data.entities, items)
+        self.all_users = Dataset(
+            [data.user_ids[user] for user in users.numbers.tolist()],
+            [data.item_ids[item] for item in items.numbers.tolist()],
+            train=renumber(data.train, users, items),
+            valid=no_pairs(),
+            test=no_pairs(),
+            modalities=self.modalities,
+            dislikes={
+                name: renumber(pairs, users, items)
+                for name, pairs in data.dislikes.items()
+                if name == "train"
+            },
+            entities=self.entities,
+        )
+
+        likes = self.all_users.train
+        self.shard = Shard.balanced(group, likes[0].bincount(minlength=len(users)))
+        self.shape = (len(self.shard.rows), len(items))
+        self.train = renumber(likes, self.shard.rows)
+        self.dislikes = {
+            name: renumber(pairs, self.shard.rows)
+            for name, pairs in self.all_users.dislikes.items()
+        }
+
+        self.knn_recalls: dict[str, float] = {}  # of the kNN graphs that are approximate
+        self._train_graphs: dict[torch.device, Graph] = {}
+        self._nearest: dict[tuple[str, int, Search], Tensor] = {}
+        self._bought_together: dict[int, Tensor] = {}
+
+    @classmethod
+    def of(
+        cls, data: Dataset, *, with_cold_items: bool = False, group: ProcessGroup = SINGLE_PROCESS
+    ) -> Self:
+        """Over the users and items that have a training row. `with_cold_items` also keeps the items
+        that have features or entities."""
+        rated = torch.cat([data.train, data.dislikes.get("train", no_pairs())], 1)
+        kept_items = [rated[1]]
+        if with_cold_items:
+            kept_items.append(data.entities[0])
+            kept_items += (m.present_mask().nonzero()[:, 0] for m in data.modalities.values())
+        users = IndexMap.from_numbers(rated[0], data.shape[0])
+        return cls(data, users, IndexMap.from_numbers(torch.cat(kept_items), data.shape[1]), group)
+
+    def graph(
+        self, *splits: Tensor, norm: Norm = None, device: torch.device | str = "cpu"
+    ) -> Graph:
+        """The users × items graph of these pairs together."""
+        users, items = (torch.cat(splits, 1) if len(splits) > 1 else splits[0]).to(device)
+        shard = None if self.shard.group.is_single else self.shard
+        return Graph.from_edges(users, items, self.shape, norm=norm, shard=shard)
+
+    def train_graph(self, device: torch.device) -> Graph:
+        """The training likes, with `norm="sym"`."""
+        if device not in self._train_graphs:
+            self._train_graphs[device] = self.graph(self.train, norm="sym", device=device)
+        return self._train_graphs[device]
+
+    def nearest(self, name: str, k: int, search: Search, device: torch.device) -> Tensor:
+        """Each item's k nearest items in one modality, itself first."""
+        key = (name, k, search)
+        if key not in self._nearest:
+            self._nearest[key], recall = nearest_items(
+                self.modalities[name], k, device, search, self.shard.group
+            )
+            if recall is not None:
+                log.warning(
+                    "The %s kNN graph is approximate: recall %.3f on a sample", name, recall
+                )
+                self.knn_recalls[name] = recall
+        return self._nearest[key]
+
+    def bought_together(self, k: int) -> Tensor:
+        """For each item, the k others that most often share a user with it."""
+        if k not in self._bought_together:
+            likes = Graph.from_pairs(self.all_users.train, self.all_users.shape, norm=None)
+            self._bought_together[k] = bought_together(likes, k)
+        return self._bought_together[k]

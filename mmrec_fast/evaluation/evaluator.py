@@ -1,0 +1,41 @@
+"""What the evaluators of both protocols have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+Metrics = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Population:
+    """The users of one held-out split."""
+
+    evaluated: Tensor  # their numbers, ascending
+    left_out: int
+    description: str
+
+    def __len__(self) -> int:
+        return len(self.evaluated)
+
+
+class Evaluator(ABC):
+    """Scores a user table and an item table on one or more named, held-out splits."""
+
+    stopping_metric: ClassVar[str]  # for early stopping; higher is better
+    paired_metric: ClassVar[str]  # the one that `per_user` gives, for significance tests
+    default_cutoffs: ClassVar[Sequence[int]]
+    populations: dict[str, Population]
+
+    @abstractmethod
+    def __call__(
+        self, user_table: Tensor, item_table: Tensor, cutoffs: Sequence[int] = ()
+    ) -> dict[str, Metrics]:
+        """Each split's metrics. They are empty for a split with no user to evaluate."""
+
+    @abstractmethod
+    def per_user(self, split: str, user_table: Tensor, item_table: Tensor) -> Tensor:
+        """The `paired_metric` of each user."""

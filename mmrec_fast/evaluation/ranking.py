@@ -1,0 +1,134 @@
+"""Full-ranking Recall, NDCG, Precision and MAP, under MMRec's protocol."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from mmrec_fast._runtime.index_map import IndexMap, renumber
+from mmrec_fast.distributed import Shard
+from mmrec_fast.evaluation.evaluator import Evaluator, Metrics, Population
+from mmrec_fast.graph import Graph
+from mmrec_fast.ops import topk
+
+_RANKS_AT_ONCE = 1 << 21
+
+
+def metric_sums(hits: Tensor, targets: Tensor, cutoffs: Sequence[int]) -> dict[str, Tensor]:
+    """Each metric, summed over users. `hits` is users × ranks, and `targets` counts each
+    user's held-out items."""
+    ranks = torch.arange(1, hits.shape[1] + 1, dtype=torch.float64, device=hits.device)
+    discounts = 1 / torch.log2(ranks + 1)
+    found = hits.cumsum(1, dtype=torch.float64)
+    gains, precisions = hits * discounts, hits * found / ranks
+    sums = {}
+    for k in cutoffs:
+        reachable = targets.clamp_max(k)
+        sums[f"recall@{k}"] = (found[:, k - 1] / targets).sum()
+        sums[f"ndcg@{k}"] = (gains[:, :k].sum(1) / discounts.cumsum(0)[reachable - 1]).sum()
+        sums[f"precision@{k}"] = found[:, k - 1].sum() / k
+        sums[f"map@{k}"] = (precisions[:, :k].sum(1) / reachable).sum()
+    return sums
+
+
+class _Targets:
+    """The items that one split holds out for each user."""
+
+    def __init__(self, held_out: Graph) -> None:
+        self.width = held_out.shape[1]
+        self.counts = held_out.degrees()
+        users, items = held_out.edges()
+        self.keys = users * self.width + items
+
+    def hits(self, users: Tensor, ranked: Tensor) -> tuple[Tensor, Tensor]:
+        """Of those users who have targets: which ranked items are targets, and how many they have."""
+        has_targets = self.counts[users] > 0
+        users, ranked = users[has_targets], ranked[has_targets]
+        keys = users[:, None] * self.width + ranked
+        nearest = torch.searchsorted(self.keys, keys).clamp_max_(len(self.keys) - 1)
+        return (self.keys[nearest] == keys) & (ranked >= 0), self.counts[users]
+
+
+def _sample(mask: Tensor, most: int) -> Tensor:
+    """The mask with at most this many of its entries left set, and the same ones every time."""
+    chosen = mask.nonzero()[:, 0]
+    order = torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))
+    return mask.index_fill(0, chosen[order[most:]], False)
+
+
+class RankingEvaluator(Evaluator):
+    """Ranks the candidates outside each user's training row once, and scores that list on each split.
+
+    Users with no training item are left out.
+    """
+
+    stopping_metric = paired_metric = "recall@20"
+    default_cutoffs = (5, 10, 20, 50)
+
+    def __init__(
+        self,
+        train: Tensor,
+        held_out: Mapping[str, Tensor],
+        shard: Shard,
+        candidates: IndexMap,
+        most_users: int | None,
+        device: torch.device,
+    ) -> None:
+        self.group, self.candidates = shard.group, candidates
+
+        def users_in(pairs: Tensor) -> Tensor:
+            return pairs[0].bincount(minlength=shard.rows.total) > 0
+
+        def graph(pairs: Tensor, users: Tensor) -> Graph:
+            own = renumber(pairs[:, users[pairs[0]]], shard.rows, candidates)
+            return Graph.from_pairs(own.to(device), (len(shard.rows), len(candidates)), norm=None)
+
+        trained = users_in(train)
+        in_any_split = torch.zeros_like(trained)
+        self.populations, self.targets = {}, {}
+        for name, pairs in held_out.items():
+            users = users_in(pairs)
+            evaluated, left_out = users & trained, int((users & ~trained).sum())
+            if most_users is not None:
+                evaluated = _sample(evaluated, most_users)
+            description = f"{int(evaluated.sum()):,} users; {left_out:,} more have no training item"
+            self.populations[name] = Population(evaluated.nonzero()[:, 0], left_out, description)
+            self.targets[name] = _Targets(graph(pairs, evaluated))
+            in_any_split |= evaluated
+        self.train = graph(train, in_any_split)
+        self.users = shard.rows.select(in_any_split).nonzero()[:, 0].to(device)
+
+    def _rankings(
+        self, user_table: Tensor, item_table: Tensor, k: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Blocks of users, each with their top k positions among the candidates."""
+        device = self.users.device
+        user_table, item_table = (
+            user_table.to(device),
+            self.candidates.select(item_table).to(device),
+        )
+        for users in self.users.split(1 + _RANKS_AT_ONCE // k):
+            queries = user_table.index_select(0, users)
+            yield users, topk(queries, item_table, k, self.train, rows=users)[1]
+
+    def __call__(
+        self, user_table: Tensor, item_table: Tensor, cutoffs: Sequence[int] = ()
+    ) -> dict[str, Metrics]:
+        cutoffs = cutoffs or self.default_cutoffs
+        sums: dict[str, dict[str, Tensor]] = {split: {} for split in self.targets}
+        for users, ranked in self._rankings(user_table, item_table, max(cutoffs)):
+            for split, targets in self.targets.items():
+                for name, total in metric_sums(*targets.hits(users, ranked), cutoffs).items():
+                    sums[split][name] = sums[split].get(name, 0) + total
+        return {split: self._means(sums[split], len(self.populations[split])) for split in sums}
+
+    def _means(self, sums: dict[str, Tensor], count: int) -> Metrics:
+        if not count:
+            return {}
+        totals = self.group.all_reduce_(torch.stack([*sums.values()])).tolist()
+        # Rounded, since the last place of a threaded sum depends on the thread count.
+        return {name: round(total / count, 12) for name, total in zip(sums, totals, strict=True)}
+
+    def per_user(self, split: str, user_table: Tensor, item_table: Tensor) -> Tensor:
+        blocks = (self.targets[split].hits(*b) for b in self._rankings(user_table, item_table, 20))
+        return torch.cat([hits.sum(1) / targets for hits, targets in blocks])

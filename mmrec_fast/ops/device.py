@@ -1,0 +1,39 @@
+"""Which device to train on."""
+
+import functools
+import logging
+
+import torch
+
+from mmrec_fast._runtime.cuda_setup import driver_version, launch_fault, setup_fault
+from mmrec_fast.ops.self_test import disagreement, exercise_kernels
+
+log = logging.getLogger(__name__)
+
+
+@functools.cache
+def cuda_obstacle(index: int | None = None) -> str | None:
+    """Why the CUDA kernels cannot be used, or None once they have matched the CPU's."""
+    if fault := setup_fault():
+        return fault
+    device = torch.device("cuda" if index is None else f"cuda:{index}")
+    try:
+        wrong = disagreement(exercise_kernels(torch.device("cpu")), exercise_kernels(device))
+    except (RuntimeError, ValueError, IndexError) as error:
+        return launch_fault(error, device)
+    return wrong and f"the CUDA self-test failed: {wrong} differs from the CPU's"
+
+
+def choose_device(wanted: str | torch.device = "auto", quiet: bool = False) -> torch.device:
+    if wanted == "auto":
+        if (obstacle := cuda_obstacle()) and not quiet:
+            level = logging.WARNING if driver_version() else logging.INFO
+            log.log(level, "Using the CPU: %s", obstacle)
+        return torch.device("cpu" if obstacle else "cuda")
+    kind, _, index = str(wanted).partition(":")
+    if kind not in ("cpu", "cuda") or not (index.isdecimal() or str(wanted) == kind):
+        raise ValueError(f"device must be auto, cpu, cuda or cuda:N, got {wanted!r}")
+    device = torch.device(wanted)
+    if kind == "cuda" and (obstacle := cuda_obstacle(device.index)):
+        raise ValueError(f"cannot use device {device}: {obstacle}")
+    return device

@@ -1,0 +1,72 @@
+"""A saved run's metrics: on its own splits, or on a newer log."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mmrec_fast._runtime import checks
+from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.splits import merge_splits, split_dataset
+from mmrec_fast.evaluation import Metrics, make_evaluator
+from mmrec_fast.recommender.recommender import Recommender
+from mmrec_fast.recommender.run import Run
+from mmrec_fast.recommender.scoring import Scorer
+
+log = logging.getLogger(__name__)
+
+
+def _read_newer(run: Run, source: Any, options: dict[str, Any]) -> Dataset:
+    from mmrec_fast.data.load import load_dataset
+
+    newer = source
+    if not isinstance(source, Dataset):
+        newer = load_dataset(source, **{"time_column": "none", "split_column": "none"} | options)
+    # A few rows cannot show their rating scale, so the run's threshold applies.
+    threshold = run.source["min_rating"]
+    if newer.interactions and newer.options.min_rating is None and threshold is not None:
+        newer = replace(newer, options=replace(newer.options, min_rating=threshold))
+        return split_dataset(newer, "top-k")
+    return newer
+
+
+def _new_likes(scorer: Scorer, seen: Tensor, newer: Dataset) -> Tensor:
+    """The likes in a newer log that are not among the `seen` pairs, for the run's users and items."""
+    likes, width = merge_splits(newer).train, len(scorer.run.item_ids)
+    users = torch.tensor([scorer.user_numbers.get(user, -1) for user in newer.user_ids])[likes[0]]
+    items = torch.tensor([scorer.item_numbers.get(item, -1) for item in newer.item_ids])[likes[1]]
+    known = (users >= 0) & (items >= 0)
+    new = known & ~torch.isin(users * width + items, seen[0] * width + seen[1])
+    log.info(
+        "Evaluating on %d likes. Left out %d with an unknown user or item, and %d that the run has",
+        new.sum(),
+        (~known).sum(),
+        (known & ~new).sum(),
+    )
+    if not new.any():
+        raise ValueError("the log holds no new like between a user and an item of this run")
+    return torch.stack([users, items])[:, new]
+
+
+def evaluate(
+    rec: Recommender, newer: Any = None, cutoffs: Sequence[int] = (), **options: Any
+) -> dict[str, Metrics]:
+    """Metrics on the run's validation and test rows, from tables that never trained on them.
+
+    Given a `newer` log, which `load_dataset` reads with the `options`, it instead returns the top-k
+    metrics of the shipped tables on that log's likes, under the key "new".
+    """
+    cutoffs = sorted({checks.whole_number("k", k, 1, 10_001) for k in cutoffs})
+    scorer = rec.scorer
+    run = scorer.run
+    if newer is None:
+        tables, splits, held_out = run.evaluated or run.tables, run.splits, ["valid", "test"]
+    else:
+        seen = torch.cat([*run.splits.values()], 1)
+        new = _new_likes(scorer, seen, _read_newer(run, newer, options))
+        tables, splits, held_out = run.tables, {"train": seen, "new": new}, ["new"]
+    evaluator = make_evaluator(splits, (len(tables.users), len(tables.items)), held_out)
+    return evaluator(tables.users, tables.items, cutoffs)

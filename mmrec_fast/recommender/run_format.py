@@ -1,0 +1,227 @@
+"""The run folder's format: JSON and safetensors with checksums, written whole or not at all."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from mmrec_fast._runtime.cache import digest
+from mmrec_fast._runtime.files import checksum, flush
+from mmrec_fast.nn import TwoViewEncoder
+from mmrec_fast.recommender.curves import learning_curves
+from mmrec_fast.recommender.new_items import Anchors
+from mmrec_fast.recommender.new_users import HistoryMap, UserEncoder
+from mmrec_fast.recommender.run import Run, Tables
+
+FORMAT = 1
+MANIFEST = "run.json"
+PICTURE = "curves.png"
+_VERSION_KEY = "mmrec_fast_format"
+_USER_ENCODERS: dict[str, type[UserEncoder]] = {"map": HistoryMap, "views": TwoViewEncoder}
+
+
+def _to_files(run: Run) -> dict[str, Any]:
+    """Each file's content: JSON, a dict of tensors, or bytes."""
+    encoder = run.user_encoder
+    kind = next(name for name, kind in _USER_ENCODERS.items() if isinstance(encoder, kind))
+    files: dict[str, Any] = {
+        MANIFEST: {
+            "model": run.model,
+            "settings": run.settings,
+            "source": run.source,
+            "user_encoder": [kind, encoder.config],
+        },
+        "metrics.json": run.metrics,
+        "ids.json": {"users": run.user_ids, "items": run.item_ids, "titles": run.titles},
+        "tables.safetensors": run.tables._asdict(),
+        "splits.safetensors": run.splits,
+        "user_encoder.safetensors": encoder.state_dict(),
+        "content.safetensors": {
+            f"{modality}.{part}": x
+            for modality, anchors in run.anchors.items()
+            for part, x in anchors._asdict().items()
+        },
+        "weights.safetensors": run.weights,
+    }
+    if run.evaluated is not None:
+        files["evaluated.safetensors"] = run.evaluated._asdict()
+    if picture := learning_curves(run.metrics):
+        files[PICTURE] = picture
+    return files
+
+
+def _from_files(files: dict[str, Any]) -> Run:
+    manifest, ids, content = files[MANIFEST], files["ids.json"], files["content.safetensors"]
+    kind, config = manifest["user_encoder"]
+    with torch.device("meta"):  # so that loading draws nothing from torch's generator
+        encoder = _USER_ENCODERS[kind](**config)
+    encoder.load_state_dict(files["user_encoder.safetensors"], assign=True)
+    modalities = sorted(name.removesuffix(".rows") for name in content if name.endswith(".rows"))
+    evaluated = files.get("evaluated.safetensors")
+    return Run(
+        model=manifest["model"],
+        settings=manifest["settings"],
+        source=manifest["source"],
+        metrics=files["metrics.json"],
+        user_ids=ids["users"],
+        item_ids=ids["items"],
+        titles=ids["titles"],
+        tables=Tables(**files["tables.safetensors"]),
+        splits=files["splits.safetensors"],
+        user_encoder=encoder.eval().requires_grad_(False),
+        anchors={
+            modality: Anchors(*(content[f"{modality}.{part}"] for part in Anchors._fields))
+            for modality in modalities
+        },
+        weights=files["weights.safetensors"],
+        evaluated=evaluated and Tables(**evaluated),
+    )
+
+
+def _beside(folder: Path, role: str) -> Path:
+    return folder.with_name(f".{folder.name}.{role}")
+
+
+@contextlib.contextmanager
+def _exclusive(folder: Path) -> Iterator[None]:
+    """Keeps other processes from the folder, and first undoes a replacement that was cut short."""
+    handle = os.open(folder.parent, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some network file systems lock no folders
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        if _beside(folder, "old").exists() and not folder.exists():
+            _beside(folder, "old").rename(folder)
+        yield
+    finally:
+        os.close(handle)
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    file = folder / MANIFEST
+    if not file.is_file():
+        raise FileNotFoundError(f"{folder} is not a run: there is no {file}")
+    try:
+        manifest = json.loads(file.read_bytes())
+        version = manifest[_VERSION_KEY]
+        if version <= FORMAT and manifest.pop("checksum") != digest(manifest):
+            raise ValueError
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(
+            f"{file}: the run is damaged or edited. To train anew, delete the folder."
+        ) from None
+    if version > FORMAT:
+        raise ValueError(
+            f"{file}: the run has format {version}, newer than this release's {FORMAT}. Upgrade mmrec-fast."
+        )
+    return manifest
+
+
+def _run_in(folder: Path) -> dict[str, Any] | None:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return None
+    if not (folder / MANIFEST).is_file():
+        raise FileExistsError(f"{folder} exists and is not a run. Choose another folder.")
+    return _manifest(folder)
+
+
+def _destination(path: str | os.PathLike) -> Path:
+    folder = Path(path).resolve()
+    if Path.cwd().is_relative_to(folder):
+        raise ValueError(
+            f"a run replaces the folder {folder} whole, so it must be saved from outside it"
+        )
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder.parent, os.W_OK):
+        raise PermissionError(f"cannot write in {folder.parent}")
+    return folder
+
+
+def existing_run(path: str | os.PathLike) -> dict[str, Any] | None:
+    """The manifest of the run in a destination, or None if it is free. Anything else raises."""
+    folder = _destination(path)
+    with _exclusive(folder):
+        return _run_in(folder)
+
+
+def already_a_run(path: str | os.PathLike) -> FileExistsError:
+    return FileExistsError(
+        f"{path} already holds a run. Choose another folder, or pass --overwrite."
+    )
+
+
+def write_run(run: Run, path: str | os.PathLike, overwrite: bool) -> None:
+    """Files that users have put in the folder of an earlier run stay."""
+    folder, files = _destination(path), _to_files(run)
+    new, old = _beside(folder, "new"), _beside(folder, "old")
+    with _exclusive(folder):
+        previous = _run_in(folder)
+        if previous is not None and not overwrite:
+            raise already_a_run(path)
+        for leftover in (new, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+        try:
+            if previous is None:
+                new.mkdir()
+            else:
+                ours = {MANIFEST, PICTURE, *previous["files"], *files}
+                shutil.copytree(folder, new, True, lambda at, _: ours if Path(at) == folder else ())
+            contents = {name: content for name, content in files.items() if name != MANIFEST}
+            for name, content in contents.items():
+                _write_file(new / name, content)
+            checksums = {name: checksum(new / name) for name in sorted(contents) if name != PICTURE}
+            manifest = {_VERSION_KEY: FORMAT} | files[MANIFEST] | {"files": checksums}
+            _write_file(new / MANIFEST, manifest | {"checksum": digest(manifest)})
+            if previous is not None:
+                folder.rename(old)
+            new.rename(folder)
+            shutil.rmtree(old, ignore_errors=True)
+        finally:
+            shutil.rmtree(new, ignore_errors=True)
+
+
+def _unshared(tensors: dict[str, Any]) -> dict[str, Any]:
+    """safetensors refuses tensors that share memory."""
+    users = Counter(x.untyped_storage().data_ptr() for x in tensors.values())
+    return {
+        name: (x.clone() if users[x.untyped_storage().data_ptr()] > 1 else x).contiguous()
+        for name, x in tensors.items()
+    }
+
+
+def _write_file(file: Path, content: Any) -> None:
+    if file.suffix == ".safetensors":
+        file.touch()
+        mode = file.stat().st_mode  # save_file makes a file that only its owner can read
+        safetensors.torch.save_file(_unshared(content), file)
+        file.chmod(mode)
+    else:
+        file.write_bytes(
+            json.dumps(content, indent=1).encode() if file.suffix == ".json" else content
+        )
+    flush(file)
+
+
+def read_run(path: str | os.PathLike) -> Run:
+    folder = Path(path).resolve()
+    if not folder.parent.is_dir():
+        raise FileNotFoundError(f"{path} is not a run: there is no such folder")
+    with _exclusive(folder):
+        files = {MANIFEST: _manifest(Path(path))}
+        for name, saved in files[MANIFEST]["files"].items():
+            file = Path(path) / Path(name).name
+            if not file.is_file() or checksum(file) != saved:
+                state = "has changed since it was saved" if file.is_file() else "is missing"
+                raise ValueError(f"{file} {state}: the run is damaged")
+            is_json = file.suffix == ".json"
+            files[name] = (
+                json.loads(file.read_bytes()) if is_json else safetensors.torch.load_file(file)
+            )
+    return _from_files(files)

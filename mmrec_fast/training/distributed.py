@@ -1,0 +1,95 @@
+"""A job on several processes: their devices, their agreement, and their training steps."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mmrec_fast._runtime.launch import is_distributed, local_rank_and_size
+from mmrec_fast.distributed import SINGLE_PROCESS, PeerError, ProcessGroup, init_process_group
+from mmrec_fast.ops.device import choose_device
+from mmrec_fast.training.trainer import Trainer
+
+
+def _local_device(wanted: str | torch.device) -> torch.device:
+    """The CPU, the named GPU, or the GPU of this process's rank on its machine."""
+    (index, processes), gpus = local_rank_and_size(), torch.cuda.device_count()
+    if gpus and str(wanted) in ("auto", "cuda"):
+        if gpus < processes:
+            raise ValueError(
+                f"{processes} processes need a GPU each, but this machine has {gpus}. "
+                "Lower --nproc-per-node, or pass --device cpu."
+            )
+        torch.cuda.set_device(index)
+    device = choose_device(wanted)
+    if device.type != "cuda":
+        return device
+    index = index if device.index is None else device.index
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def join_processes(wanted: str | torch.device) -> tuple[torch.device, ProcessGroup]:
+    """This process's device, and its group: all that the launcher started, or itself alone."""
+    if not is_distributed():
+        return choose_device(wanted), SINGLE_PROCESS
+    device = _local_device(wanted)
+    group = init_process_group(device.type == "cuda")
+    if device.type == "cuda":
+        # An index would not show a shared GPU, since each process may see different GPUs.
+        gpus = group.all_gather_object(str(torch.cuda.get_device_properties(device).uuid))
+        if len(set(gpus)) < len(gpus):
+            raise ValueError(
+                f"several of the {group.size} processes were given the same GPU. "
+                "Pass --device cuda, with no number, and each takes the GPU of its rank."
+            )
+    return device, group
+
+
+def require_same_job(group: ProcessGroup, *facts: Any) -> None:
+    if len(set(group.all_gather_object(facts))) > 1:
+        raise ValueError(
+            "the processes of one job must have the same data, model and settings, and see the same "
+            "run folder. To train a model in each, pass distributed=False."
+        )
+
+
+@contextlib.contextmanager
+def reporting_termination() -> Iterator[None]:
+    """For the command line. When one process dies, torchrun ends the others, which then say why."""
+    if not is_distributed():
+        yield
+        return
+
+    def stop(*_: Any) -> None:
+        raise PeerError("the launcher stopped this process, as it does when another has stopped")
+
+    signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is about to end, with its message
+
+
+class ShardedTrainer(Trainer):
+    """Every process shuffles all the examples alike, and takes its own users' part of each batch."""
+
+    can_capture = False
+
+    def _own_examples(self, examples: Tensor) -> Tensor:
+        users = self.shard.rows.positions[examples[0]]
+        self.is_own = (users >= 0).to(self.device)
+        return torch.cat([users[None], examples[1:]])[:, users >= 0]
+
+    def _batch_positions(self) -> list[Tensor]:
+        positions = self.is_own.cumsum(0) - 1
+        return [positions[batch[self.is_own[batch]]] for batch in super()._batch_positions()]
+
+    def _backward(self, loss: Tensor, terms: Tensor | int) -> None:
+        group, own_terms = self.shard.group, torch.as_tensor(terms, device=self.device)
+        (loss * (own_terms / group.all_reduce(own_terms))).backward()
+        copied = (p for name, p in self.model.named_parameters() if name not in self.model.sharded)
+        group.all_reduce_many_([p.grad for p in copied if p.grad is not None])

@@ -1,0 +1,104 @@
+"""The search on validation rows: for the best epoch, and for the best decay of the ID tables."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from mmrec_fast.models import Settings
+from mmrec_fast.training.checkpoint import Checkpoint, Trial
+from mmrec_fast.training.job import Job
+from mmrec_fast.training.progress import ProgressBar
+from mmrec_fast.training.training_set import TrainingSet
+
+log = logging.getLogger(__name__)
+
+_EPOCHS_WITHOUT_VALIDATION = 50
+_DECAY_STEP = 1.6
+_MOST_TRIALS = 7
+
+
+def next_decay(tried: Sequence[tuple[float, float]]) -> float | None:
+    """Given each decay so far with its validation score, the next to try, going downwards first.
+    It is None once the best decay has a worse one on each side."""
+    best = max(tried, key=lambda trial: trial[1])[0]
+    decays = [decay for decay, _ in tried]
+    if len(tried) >= _MOST_TRIALS or min(decays) < best < max(decays):
+        return None
+    return float(f"{best / _DECAY_STEP if best == min(decays) else best * _DECAY_STEP:.3g}")
+
+
+def _last_epoch(trial: Trial, settings: Settings, can_validate: bool) -> int:
+    """Where training stops, if no later epoch is better."""
+    if not can_validate:
+        return min(settings.epochs, _EPOCHS_WITHOUT_VALIDATION)
+    return min(settings.epochs, max(trial.best_epoch, 1) + settings.patience)
+
+
+def _finish_trial(
+    job: Job,
+    training_set: TrainingSet,
+    checkpoint: Checkpoint,
+    after_epoch: Callable[[Trial], None],
+) -> None:
+    """Trains the latest trial until validation stops improving, and keeps its best weights in it."""
+    trial, can_validate = checkpoint.trials[-1], bool(training_set.validator.populations["valid"])
+    if len(trial.history) >= _last_epoch(trial, job.settings, can_validate):
+        return
+    trainer = job.trainer(training_set, trial.table_decay)
+    if not trainer.parameters:
+        return
+    if job.searches_decay:
+        log.info("Trying table_decay=%g", trial.table_decay)
+    checkpoint.restore(trainer, has_begun=bool(trial.history))
+
+    with ProgressBar("epoch", trainer.steps_per_epoch, job.show_progress) as bar:
+        while len(trial.history) < (last := _last_epoch(trial, job.settings, can_validate)):
+            epoch = len(trial.history) + 1
+            bar.start_epoch(epoch, last)
+            started = time.perf_counter()
+            loss = trainer.train_epoch(epoch, bar.advance)
+            trained = time.perf_counter()
+            scores = training_set.validate(*trainer.tables()) if can_validate else {}
+            seconds = {
+                "train_seconds": trained - started,
+                "valid_seconds": time.perf_counter() - trained,
+            }
+            trial.history.append({"epoch": epoch, "loss": loss, **scores, **seconds})
+            if epoch == 1 or all(score > trial.best[name] for name, score in scores.items()):
+                trial.keep_best(epoch, trainer)
+            checkpoint.save(trainer)
+            after_epoch(trial)
+            status = [f"valid {n} {s:.4f} (best {trial.best[n]:.4f})" for n, s in scores.items()]
+            bar.report(", ".join([f"loss {loss:.4f}", *status]))
+
+
+def search(
+    job: Job,
+    training_set: TrainingSet,
+    checkpoint: Checkpoint,
+    after_epoch: Callable[[Trial], None] = lambda trial: None,
+) -> Trial:
+    """The best trial, carrying on from those in the checkpoint. It reads no test row."""
+    settings, trials, validator = job.settings, checkpoint.trials, training_set.validator
+    if not (can_validate := bool(validator.populations["valid"])):
+        log.warning("No user has both training and validation rows, so there is no early stopping")
+    if not trials:
+        decay = settings.table_decay
+        trials.append(Trial(settings.first_decay(job.data) if decay is None else decay))
+    while True:
+        _finish_trial(job, training_set, checkpoint, after_epoch)
+        scores = [trial.best.get(validator.stopping_metric, 0.0) for trial in trials]
+        best = trials[scores.index(max(scores))]
+        for trial in trials:
+            if trial is not best:
+                trial.weights.clear()
+        # A first trial that the epoch limit cut short says little about its decay.
+        converged = can_validate and 0 < len(trials[0].history) < settings.epochs
+        tried = [(trial.table_decay, score) for trial, score in zip(trials, scores, strict=True)]
+        if not (job.searches_decay and converged and (decay := next_decay(tried))):
+            break
+        best.page_out()
+        trials.append(Trial(decay))
+    if len(trials) > 1:
+        log.info("table_decay=%g was the best of %d", best.table_decay, len(trials))
+    return best

@@ -1,0 +1,54 @@
+import math
+
+import pytest
+import torch
+
+from mmrec_fast.evaluation import make_evaluator, ranking
+from python_tests.helpers import random_graph
+
+
+def test_a_case_worked_on_paper():
+    """User 0 sees items 1, 2, 3 and wants 1, 3, 4 and 5. User 1 has no training item."""
+    splits = {
+        "train": torch.tensor([[0], [0]]),
+        "test": torch.tensor([[0, 0, 0, 0, 1], [1, 3, 4, 5, 0]]),
+    }
+    evaluator = make_evaluator(splits, (2, 6), ["test"])
+    got = evaluator(torch.ones(2, 1), -torch.arange(6.0)[:, None], cutoffs=[3])["test"]
+    expected = {
+        "recall@3": 2 / 4,
+        "ndcg@3": (1 + 1 / 2) / (1 + 1 / math.log2(3) + 1 / 2),
+        "precision@3": 2 / 3,
+        "map@3": (1 + 2 / 3) / 3,
+    }
+    assert got == pytest.approx(expected)
+    assert evaluator.populations["test"].left_out == 1
+
+
+def test_against_a_loop_over_users(real_device, monkeypatch):
+    monkeypatch.setattr(ranking, "_RANKS_AT_ONCE", 800)
+    seen, wanted = (random_graph(70, 40, n, "cpu")[1] for n in (150, 600))
+    users, items = torch.randn(70, 5), torch.randn(40, 5)
+    rows = []
+    for user in range(70):
+        targets = set(wanted[user].nonzero()[:, 0].tolist())
+        if not targets or not seen[user].any():
+            continue
+        ranked = [
+            i for i in (items @ users[user]).argsort(descending=True).tolist() if not seen[user, i]
+        ]
+        row = {}
+        for k in (5, 10, 20, 50):
+            ranks = [rank for rank, item in enumerate(ranked[:k], 1) if item in targets]
+            ideal = range(1, min(k, len(targets)) + 1)
+            row[f"recall@{k}"] = len(ranks) / len(targets)
+            row[f"precision@{k}"] = len(ranks) / k
+            row[f"ndcg@{k}"] = sum(1 / math.log2(r + 1) for r in ranks) / sum(
+                1 / math.log2(r + 1) for r in ideal
+            )
+            row[f"map@{k}"] = sum(n / rank for n, rank in enumerate(ranks, 1)) / len(ideal)
+        rows.append(row)
+    expected = {name: sum(row[name] for row in rows) / len(rows) for name in rows[0]}
+    splits = {"train": seen.nonzero().T, "test": wanted.nonzero().T}
+    got = make_evaluator(splits, (70, 40), ["test"], device=real_device)(users, items)["test"]
+    assert got == pytest.approx(expected)

@@ -1,0 +1,62 @@
+"""Trains each job of test_distributed.py, alone or as one of a group, and saves what it saw."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import torch
+
+import mmrec_fast as mf
+from mmrec_fast.data.shop import generate_shop
+from mmrec_fast.training.trainer import Trainer
+
+JOBS = {
+    "smoothgcn": {"patience": 1, "epochs": 30},
+    "upgcn": {"preset": "paper", "batch_size": 256},
+    "freedom": {"batch_size": 16, "modal_loss_weight": 0.1},
+    "lightgcn": {
+        "loss": "softmax",
+        "negatives": 20,
+        "batch_size": 20,
+    },  # some batches are one-sided
+    "vbpr": {},
+    "bpr": {"batch_size": 100},
+    "popularity": {},
+    "crmman": {"batch_size": 64},
+}
+
+
+def settings_of(name):
+    return {"epochs": 2} | ({} if name == "popularity" else {"width": 8}) | JOBS[name]
+
+
+def dataset():
+    shop = generate_shop(users=151, items=80)
+    users, items = torch.cat([shop.train, shop.valid, shop.test], 1)
+    log = pd.DataFrame({"user": users, "item": items, "rating": 1 + 4 * (items % 4 > 0)})
+    return mf.load_dataset(
+        log, features={n: (range(80), m.features) for n, m in shop.modalities.items()}
+    )
+
+
+def train_all(folder):
+    held, train_epoch, data, results = {}, Trainer.train_epoch, dataset(), {}
+
+    def noting(self, *arguments):
+        if hasattr(self.model, "graph"):
+            held.update(rows=len(self.model.users.weight), edges=self.model.graph.nnz)
+        return train_epoch(self, *arguments)
+
+    Trainer.train_epoch = noting
+    try:
+        for name in JOBS:
+            rec = mf.fit(name, data, out=folder / name, device="cpu", **settings_of(name))
+            results[name] = dict(held) | {"users": rec.user_embeddings}
+    finally:
+        Trainer.train_epoch = train_epoch
+    return results
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    torch.save(train_all(folder), folder / f"{torch.distributed.get_rank()}.pt")
