@@ -116,8 +116,8 @@ def vectorised_neighbors(sampler):
         first = torch.arange(held + sampler.count, device=users.device) < held
         pools = torch.where(first, apart, degrees - apart)
         places = (noise[:, 1:] * pools).long() + apart * ~first + (noise[:, :1] * degrees).long()
-        edges = graph.indptr[users, None] + places % degrees.clamp_min(1)
-        return graph.indices[edges.clamp_max(graph.nnz - 1)].long().where(pools > 0, -1)
+        edges = graph._indptr[users, None] + places % degrees.clamp_min(1)
+        return graph._indices[edges.clamp_max(graph.nnz - 1)].long().where(pools > 0, -1)
 
     return draw
 

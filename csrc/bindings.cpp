@@ -255,6 +255,7 @@ PYBIND11_MODULE(_mmrec_fast, module) {
   constexpr auto kBorrowed = py::return_value_policy::reference;
   mmrec::bind_kernels(module);
   module.def("cpu_kernels", &mmrec::cpu_kernels, kBorrowed);
+  module.def("stop_threads", &mmrec::stop_threads);
 #ifdef _OPENMP
   module.attr("openmp") = true;
 #else

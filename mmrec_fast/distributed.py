@@ -7,6 +7,7 @@ loss is the sum of the processes' losses, so a copied tensor's gradient is the s
 import atexit
 import contextlib
 import functools
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -19,15 +20,20 @@ from mmrec_fast._runtime.index_map import IndexMap
 
 
 class PeerError(ConnectionError):
-    """Another process is gone."""
+    """The processes cannot talk to each other, most often because one has stopped."""
 
 
 @contextlib.contextmanager
-def _communicating() -> Iterator[None]:
+def _communicating(failure: str = "a message to the other processes failed") -> Iterator[None]:
     try:
         yield
+    except torch.OutOfMemoryError:
+        raise
     except RuntimeError as error:
-        raise PeerError("another process of this job has stopped, or cannot be reached") from error
+        cause = " ".join(str(error).partition("\nException raised from")[0].split())
+        if re.search(r"closed by peer|reset by peer|Broken pipe|remote process exited", cause):
+            failure = "another process of this job has stopped"
+        raise PeerError(f"{failure}: {cause}") from error
 
 
 class _AllReduce(torch.autograd.Function):
@@ -110,7 +116,7 @@ SINGLE_PROCESS = ProcessGroup()
 def init_process_group(on_gpus: bool) -> ProcessGroup:
     """The group of all the processes that the launcher has started."""
     backend = "cpu:gloo,cuda:nccl" if on_gpus else "gloo"
-    with _communicating():
+    with _communicating("cannot set up the process group"):
         if not dist.is_initialized():
             dist.init_process_group("gloo")
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())

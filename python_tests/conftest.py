@@ -109,6 +109,12 @@ def said(caplog):
     return lambda: caplog.text
 
 
+@pytest.fixture
+def warned(caplog):
+    """warned() is all that a Python caller who has set up no logging would see."""
+    return lambda: "\n".join(r.getMessage() for r in caplog.records if r.levelname == "WARNING")
+
+
 @pytest.fixture(scope="session")
 def shop_files(tmp_path_factory, shop):
     """A folder with orders.csv, items.csv and vectors.npz. The last three items are unsold."""

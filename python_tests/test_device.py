@@ -93,5 +93,5 @@ def test_each_rank_takes_its_own_gpu(second_of_two_ranks, wanted, index):
 
 
 def test_ranks_may_not_share_a_gpu(second_of_two_ranks, shop):
-    with pytest.raises(ValueError, match=r"same GPU.*--device cuda, with no number"):
+    with pytest.raises(ValueError, match=r'same GPU.*device="cuda", with no number'):
         mf.fit("bpr", shop, device="cuda:0")

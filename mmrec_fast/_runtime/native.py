@@ -12,6 +12,9 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("mmrec-fast's kernels are not built. Run: pip install -e .") from error
 
+# A forked child has none of its parent's OpenMP workers, and would wait for them forever.
+os.register_at_fork(before=extension.stop_threads)
+
 # In the order of DType in csrc/common/views.h.
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int32, torch.int64)
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}

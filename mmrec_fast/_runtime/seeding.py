@@ -1,6 +1,7 @@
 """Seeded use of torch's default generators, which initialisers and dropout draw from."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator
 
@@ -8,6 +9,14 @@ import torch
 
 # The default generators belong to the whole process, so threads take turns with them.
 _lock = threading.RLock()
+
+
+def _reset_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_reset_lock)  # the thread that held it is not in the child
 
 
 @contextlib.contextmanager

@@ -16,7 +16,12 @@ Loader = Callable[[str], Any]
 
 
 def _loader(
-    data: Annotated[Path, Argument(help="The interaction log, or its folder.", show_default=False)],
+    data: Annotated[
+        list[Path],
+        Argument(
+            help="The interaction log: its files, its folder, or - for a pipe.", show_default=False
+        ),
+    ],
     device: o.Device = "auto",
     items: o.Items = None,
     item_id: o.ItemId = None,
@@ -31,6 +36,9 @@ def _loader(
     triples: Annotated[
         Path | None, o.text("A table of head, relation and tail, for crmman.", "FILE")
     ] = None,
+    entity_links: Annotated[
+        Path | None, o.text("A table of item and entity, for --triples.", "FILE")
+    ] = None,
     text_encoder: Annotated[str, Option(help="A hub name or a folder.")] = TEXT_ENCODER,
     image_encoder: Annotated[str, Option(help="A hub name or a folder.")] = IMAGE_ENCODER,
     user_column: o.UserColumn = None,
@@ -38,6 +46,9 @@ def _loader(
     rating_column: o.RatingColumn = None,
     time_column: o.TimeColumn = None,
     split_column: o.SplitColumn = None,
+    event_column: o.EventColumn = None,
+    quantity_column: o.QuantityColumn = None,
+    item_separator: o.ItemSeparator = None,
     date_format: Annotated[str | None, o.text("Such as %d/%m/%Y.", "FORMAT")] = None,
     encoding: o.Encoding = "utf-8",
     split: Annotated[str, Option(help=f"One of {', '.join(SPLITS)}.")] = "auto",
@@ -52,7 +63,9 @@ def _loader(
         from mmrec_fast.data.load import load_dataset
         from mmrec_fast.models import model_named
 
-        return load_dataset(data, protocol=model_named(model).protocol, **keywords)
+        return load_dataset(
+            data[0] if len(data) == 1 else data, protocol=model_named(model).protocol, **keywords
+        )
 
     return load
 

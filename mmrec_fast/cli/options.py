@@ -29,6 +29,7 @@ _NOT_SETTINGS = {
     "device",
     "progress",
     "distributed",
+    "memory_check",
 }
 
 ModelName = Annotated[str, Option(help=_MODELS)]
@@ -41,6 +42,7 @@ Resume = Annotated[bool, Option("--resume", help="Carry on from where it stopped
 Run = Annotated[Path, Argument(help="A folder that `train` wrote.", show_default=False)]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already there.")]
+MemoryCheck = Annotated[bool, Option(help="Refuse a job that is estimated not to fit in memory.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 UserColumn = Annotated[str | None, text("The log's user column, if its name is unusual.")]
@@ -48,6 +50,9 @@ ItemColumn = Annotated[str | None, text("The log's item column, if its name is u
 RatingColumn = Annotated[str | None, text("The log's rating column, or none.")]
 TimeColumn = Annotated[str | None, text("The log's date column, or none.")]
 SplitColumn = Annotated[str | None, text("The log's column of train, valid and test, or none.")]
+EventColumn = Annotated[str | None, text("The log's column of kinds of event, or none.")]
+QuantityColumn = Annotated[str | None, text("The log's quantity column, or none.")]
+ItemSeparator = Annotated[str | None, text("Between several items in one cell, or none.", "TEXT")]
 MinRating = Annotated[
     float | None, Option(help="The lowest rating that is a like. [default: the scale's middle]")
 ]

@@ -140,11 +140,17 @@ def add_items(
     options = DataOptions(**o.data_keywords(locals()))
     if items is None and not features:
         raise ValueError("give the new items with --items or --features")
+    from mmrec_fast._runtime.files import locked
     from mmrec_fast.recommender.additions import add_from_files
+    from mmrec_fast.recommender.run_format import destination, write_run
 
-    extended, added = add_from_files(mf.load(run).scorer, options)
-    if added or out:
-        mf.Recommender(extended).save(out or run, overwrite=overwrite or out is None)
+    target = destination(out or run)
+    # Locked before it is read, so that this adds to the result of any job that is changing the run.
+    with locked(out or run, wait=True):
+        rec = mf.load(run)
+        extended, added = add_from_files(rec.scorer, options)
+        if added or out:
+            write_run(extended, target, overwrite or out is None, rec.revisions)
     print(f"Added {added:,} items to {out or run}")
 
 
@@ -160,6 +166,9 @@ def evaluate(
     user_column: o.UserColumn = None,
     item_column: o.ItemColumn = None,
     rating_column: o.RatingColumn = None,
+    event_column: o.EventColumn = None,
+    quantity_column: o.QuantityColumn = None,
+    item_separator: o.ItemSeparator = None,
     min_rating: o.MinRating = None,
     encoding: o.Encoding = "utf-8",
     as_json: o.AsJson = False,

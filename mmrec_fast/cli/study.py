@@ -36,6 +36,7 @@ def tune(
     device: o.Device = "auto",
     changes: o.Changes = None,
     resume: o.Resume = False,
+    memory_check: o.MemoryCheck = True,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Search for a model's best settings, on validation rows alone."""
@@ -43,7 +44,13 @@ def tune(
     from mmrec_fast import studies
 
     fixed, space = o.settings(changes, epochs=epochs, seed=seed), o.settings(over, flag="--over")
-    where = {"out": out, "overwrite": overwrite, "resume": resume, "device": device}
+    where = {
+        "out": out,
+        "overwrite": overwrite,
+        "resume": resume,
+        "device": device,
+        "memory_check": memory_check,
+    }
     found = studies.tune(model, lambda: load(model), space, trials=trials, **where, **fixed)  # type: ignore[arg-type]
     names = [*found["trials"][0]["values"]]
     rows = (
@@ -73,6 +80,7 @@ def compare(
     device: o.Device = "auto",
     changes: o.Changes = None,
     resume: o.Resume = False,
+    memory_check: o.MemoryCheck = True,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Train several models with several seeds, and tabulate their test figures."""
@@ -84,7 +92,13 @@ def compare(
 
     labels = [name for text in model or () for name in ([text] if ":" in text else text.split(","))]
     first = (labels or [o.DEFAULT_MODEL])[0].partition(":")[0].strip()
-    where = {"out": out, "overwrite": overwrite, "resume": resume, "device": device}
+    where = {
+        "out": out,
+        "overwrite": overwrite,
+        "resume": resume,
+        "device": device,
+        "memory_check": memory_check,
+    }
     chosen = [*map(int, numbers)] if "," in seeds else int(seeds)
     shared = o.settings(changes, epochs=epochs)
     comparison = studies.compare(labels, lambda: load(first), seeds=chosen, **where, **shared)  # type: ignore[arg-type]

@@ -21,6 +21,7 @@ def train(
     device: o.Device = "auto",
     changes: o.Changes = None,
     resume: o.Resume = False,
+    memory_check: o.MemoryCheck = True,
     overwrite: o.Overwrite = False,
     refit: Annotated[
         bool | None,
@@ -34,7 +35,13 @@ def train(
     from mmrec_fast.training import fit
     from mmrec_fast.training.distributed import reporting_termination
 
-    where = {"out": out, "overwrite": overwrite, "resume": resume, "device": device}
+    where = {
+        "out": out,
+        "overwrite": overwrite,
+        "resume": resume,
+        "device": device,
+        "memory_check": memory_check,
+    }
     with reporting_termination():
         metrics = fit(model, lambda: load(model), **where, **settings).metrics  # type: ignore[arg-type]
     if not is_main_process():

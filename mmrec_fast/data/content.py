@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.features.encoders import encode_images, encode_texts
 from mmrec_fast.data.features.vectors import Vectors
-from mmrec_fast.data.io.items import ItemTable, read_items, read_triples
-from mmrec_fast.data.io.tables import Reader
+from mmrec_fast.data.io.items import ItemTable, read_items
+from mmrec_fast.data.io.tables import Reader, Table
+from mmrec_fast.data.io.triples import read_triples
 from mmrec_fast.data.io.vectors import read_vectors
 from mmrec_fast.data.options import DataOptions
 
@@ -14,7 +16,7 @@ from mmrec_fast.data.options import DataOptions
 class Content:
     table: ItemTable | None = None
     vectors: dict[str, Vectors] = field(default_factory=dict)
-    entities: list[tuple[str, str]] = field(default_factory=list)
+    triple_entities: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, name: str, vectors: Vectors) -> None:
         if name in self.vectors:
@@ -35,16 +37,17 @@ class Content:
                 self.add(name, vectors._replace(encoder=(vectors.encoder or {}) | columns))
 
 
-def read_content(reader: Reader, options: DataOptions) -> Content:
-    if options.items is None and (options.text or options.image or options.title or options.entity):
+def read_content(reader: Reader, options: DataOptions, item_table: Table | None) -> Content:
+    """`item_table` is from `open_items`."""
+    if item_table is None and (options.text or options.image or options.title or options.entity):
         raise ValueError(
-            "--text, --image, --entity and --title name columns of an item table. Give it with --items."
+            f"{option('text')}, {option('image')}, {option('entity')} and {option('title')} name "
+            f"columns of an item table. Give it with {option('items')}."
         )
-    content = Content(None if options.items is None else read_items(reader, options))
+    content = Content(None if item_table is None else read_items(reader, item_table, options))
     row_ids = content.table.row_ids if content.table else None
     for name, source in options.features.items():
         content.add(name, read_vectors(reader, name, source, row_ids, options))
-    content.entities = [*(content.table.entities if content.table else ())]
     if options.triples is not None:
-        content.entities += read_triples(reader, options.triples)
+        content.triple_entities = read_triples(reader, options)
     return content

@@ -42,8 +42,10 @@ class Dataset:
     valid: Tensor
     test: Tensor
     modalities: dict[str, Modality] = field(default_factory=dict)
-    seen: Tensor = field(default_factory=no_pairs)  # seen but not liked, and so in no split
-    split: str = "given"  # or how it was made: time, random, last or cold
+    seen: Tensor = field(
+        default_factory=no_pairs
+    )  # not liked in the end, though perhaps at the end of a split
+    split: str = "given"  # or how it was made: time, user-time, random, last or cold
     min_rating: float | None = None  # the lowest rating that counted as a like
     titles: dict[str, str] = field(default_factory=dict)
     # Under the ratings protocol, each split's dislikes. The splits themselves are then its likes.
@@ -73,13 +75,14 @@ class Dataset:
 
     @property
     def splits(self) -> dict[str, Tensor]:
-        """Every row, in groups that do not overlap. Those named in SPLIT_NAMES are the likes."""
+        """Every pair, in groups. Those named in SPLIT_NAMES are the likes."""
         groups = {name: getattr(self, name) for name in (*SPLIT_NAMES, "seen")}
         return groups | {f"{name}_dislikes": pairs for name, pairs in self.dislikes.items()}
 
     def fingerprint(self) -> str:
         """Runs and checkpoints store it, to know that they are resumed on the same data."""
-        parts: list[Any] = [self.user_ids, self.item_ids, self.split, self.titles, self.entities]
+        method = self.split.removeprefix("user-")  # stored fingerprints have "time" for both
+        parts: list[Any] = [self.user_ids, self.item_ids, method, self.titles, self.entities]
         parts += self.splits.values()
         for m in self.modalities.values():
             parts += [m.name, m.features, m.neighbors, m.present, m.texts]

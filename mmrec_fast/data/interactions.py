@@ -1,11 +1,12 @@
 """A log as arrays, before it is split."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+
+from mmrec_fast._runtime.spelling import option
 
 log = logging.getLogger(__name__)
 
@@ -13,23 +14,26 @@ SPLIT_NAMES = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
 SPLIT_LABELS = {
     **dict.fromkeys(("0", "0.0", "train", "training"), TRAIN),
-    **dict.fromkeys(("1", "1.0", "valid", "validation", "val", "dev"), VALID),
-    **dict.fromkeys(("2", "2.0", "test"), TEST),
+    **dict.fromkeys(("1", "1.0", "valid", "validate", "validation", "val", "dev"), VALID),
+    **dict.fromkeys(("2", "2.0", "test", "testing"), TEST),
 }
 
 
-def in_order(ids: Iterable[str]) -> list[str]:
-    """IDs are numbered in this order, whatever the order of the rows. It sorts numbers by value."""
-    return sorted(sorted(ids), key=len)
-
-
-def report_dropped(count: int, what: str) -> None:
+def report_share(count: int, total: int, message: str, *values: object) -> None:
+    """Logs what has happened to some rows. For over a tenth of them, it is a warning."""
     if count:
-        log.info("Dropped %s %s", f"{count:,}", what)
+        log.log(logging.WARNING if 10 * count > total else logging.INFO, message, *values)
+
+
+def report_dropped(count: int, what: str, of: int | None = None) -> None:
+    """Without `of`, the total, it is never a warning."""
+    report_share(count, 10 * count if of is None else of, "Dropped %s %s", f"{count:,}", what)
 
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
+    """One entry per row of the log, so a user and an item may come together more than once."""
+
     user_ids: list[str]
     item_ids: list[str]
     users: np.ndarray
@@ -37,42 +41,28 @@ class Interactions:
     ratings: np.ndarray | None = None  # NaN where blank
     times: np.ndarray | None = None  # -inf where blank, so that the row counts as the oldest
     splits: np.ndarray | None = None
+    quantities: np.ndarray | None = None  # negative for a return, 0 for no like, NaN where blank
     item_heading: str = ""
+    guessed_rating_column: str = ""  # its number, if only its values suggest that it holds ratings
 
     def __len__(self) -> int:
         return len(self.users)
 
     def take(self, rows: np.ndarray) -> Self:
-        names = ("users", "items", "ratings", "times", "splits")
+        names = ("users", "items", "ratings", "times", "splits", "quantities")
         return replace(self, **{n: a[rows] for n in names if (a := getattr(self, n)) is not None})
 
-    def merged(self) -> Self:
-        """Sorted, with one row for each user, item and given split: its latest rating and earliest date.
-
-        Of equally late ratings the highest is taken, so the order of the rows does not matter.
-        """
+    def pair_keys(self) -> np.ndarray:
+        """Equal for the rows that have the same user, item and given split."""
         keys = (self.users.astype(np.int64) * len(self.item_ids) + self.items) * 3
-        if self.splits is not None:
-            keys += self.splits
-        order = np.argsort(keys)
-        starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-        del keys
-        rows = self.take(order)
-        if len(starts) == len(self):
-            return rows
-        log.info("Merged %s repeated rows", f"{len(self) - len(starts):,}")
-        ratings, times = rows.ratings, rows.times
-        if ratings is not None and times is not None:
-            rated = np.where(np.isnan(ratings), -np.inf, times)
-            latest = np.repeat(
-                np.maximum.reduceat(rated, starts), np.diff(starts, append=len(rows))
-            )
-            ratings = np.where(rated == latest, ratings, np.nan)
-        return replace(
-            rows.take(starts),
-            ratings=None if ratings is None else np.fmax.reduceat(ratings, starts),
-            times=None if times is None else np.minimum.reduceat(times, starts),
-        )
+        return keys if self.splits is None else keys + self.splits
+
+    def sorted_by_pair(self) -> Self:
+        return self.take(np.argsort(self.pair_keys()))
+
+    def is_positive(self) -> np.ndarray:
+        """False for returns and the like."""
+        return np.ones(len(self), bool) if self.quantities is None else ~(self.quantities <= 0)
 
     def core(self, k: int, counted: np.ndarray) -> Self:
         """Without the users and items that have fewer than k `counted` rows among those that stay."""
@@ -87,7 +77,7 @@ class Interactions:
             counted = counted & stays
         if not stays.any():
             raise ValueError(
-                f"--core {k} leaves nothing: no set of users and items has {k} interactions each"
+                f"{option('core', k)} leaves nothing: no set of users and items has {k} interactions each"
             )
         what = f"rows, {(~users).sum():,} users and {(~items).sum():,} items outside the {k}-core"
         report_dropped(int((~stays).sum()), what)

@@ -1,7 +1,7 @@
 """`load_dataset`: from users' files to a `Dataset`."""
 
 import logging
-import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,26 +11,89 @@ import numpy as np
 import torch
 
 from mmrec_fast._runtime.pages import MAPPED_FROM_BYTES, paged_rows
-from mmrec_fast.data import splits
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.content import Content, read_content
 from mmrec_fast.data.dataset import Dataset, Modality, no_pairs
 from mmrec_fast.data.features.vectors import Vectors
-from mmrec_fast.data.interactions import Interactions, in_order, report_dropped
-from mmrec_fast.data.io.folders import log_files
+from mmrec_fast.data.ids import in_order
+from mmrec_fast.data.interactions import Interactions, report_dropped
+from mmrec_fast.data.io.items import open_items
 from mmrec_fast.data.io.log import read_interactions
-from mmrec_fast.data.io.mmrec import read_mmrec_features
+from mmrec_fast.data.io.mmrec import mmrec_files, read_mmrec_features
+from mmrec_fast.data.io.sources import is_path, log_sources, unused_neighbours
 from mmrec_fast.data.io.tables import quoted, reading
+from mmrec_fast.data.io.triples import links_source
+from mmrec_fast.data.likes import Pairs, like_threshold
 from mmrec_fast.data.options import DataOptions
+from mmrec_fast.data.splits import split_dataset
 
 log = logging.getLogger(__name__)
 
 
-def _require_overlap(label: str, ids: Iterable[str], log_items: list[str]) -> None:
-    if (ids := set(ids)).isdisjoint(log_items):
+def _check_overlap(label: str, ids: Iterable[str], log_items: list[str], advice: str = "") -> None:
+    """Content that matches none of the log's items is an error, and under half is a warning."""
+    ids = set(ids)
+    advice = advice or f"If that is the wrong column, name another with {option('item_id')}."
+    if not (matched := len(ids.intersection(log_items))):
         theirs = f"IDs such as {quoted(min(ids))}" if ids else "nothing"
         raise ValueError(
-            f"{label}: found {theirs}, but none of the log's items, such as {quoted(log_items[0])}. "
-            "If that is the wrong column, name another with --item-id."
+            f"{label}: found {theirs}, but none of the log's items, such as {quoted(log_items[0])}. {advice}"
+        )
+    if 2 * matched < len(log_items):
+        lacking = quoted(next(item for item in log_items if item not in ids))
+        counts = f"{matched:,} of the log's {len(log_items):,}"
+        log.warning(
+            "%s: found only %s items, and not %s, for example. %s", label, counts, lacking, advice
+        )
+
+
+def _require_column_order(table_ids: list[str], user_ids: list[str], item_ids: list[str]) -> None:
+    """For a log without a header. Some of Amazon's have the item first."""
+    known = set(table_ids)
+    users, items = (len(known.intersection(ids)) / len(ids) for ids in (user_ids, item_ids))
+    if items < 0.9 and users > items:
+        raise ValueError(
+            f"the item table's IDs match {users:.0%} of the log's column 1 and {items:.0%} of its column 2, "
+            f"so the items may come first. If so, pass {option('user_column', 2)} and "
+            f"{option('item_column', 1)}. If not, pass {option('user_column', 1)}."
+        )
+
+
+def _check_content(content: Content, options: DataOptions, log_items: list[str]) -> None:
+    if table := content.table:
+        _check_overlap(table.label, table.ids, log_items)
+        for asked, items in (
+            (", ".join(options.text), table.texts),
+            (options.image, table.images),
+            (", ".join(options.entity), (item for item, _ in table.entities)),
+        ):
+            if asked:
+                _check_overlap(
+                    f"{table.label}, {asked}", items, log_items, "Their cells are blank."
+                )
+    if options.triples is not None:
+        advice = (
+            f"If entities have IDs of their own, link them to items with {option('entity_links')}."
+        )
+        _check_overlap(
+            "the triples", (item for item, _ in content.triple_entities), log_items, advice
+        )
+
+
+def _report_unused_files(used: list[Any], options: DataOptions, is_doubtful: bool) -> None:
+    links = links_source(options)
+    used = [*used, options.items, options.triples, links, *options.features.values()]
+    if not (unused := unused_neighbours(used)):
+        return
+    if options.triples is not None and links is None and re.search("entit|link", unused.lower()):
+        log.warning(
+            "Files that are not used: %s. The triples' entities are taken to be item IDs. "
+            f"If one of those files links the two, give it with {option('entity_links')}.",
+            unused,
+        )
+    else:
+        log.log(
+            logging.WARNING if is_doubtful else logging.INFO, "Files that are not used: %s", unused
         )
 
 
@@ -56,13 +119,17 @@ def _modality(
 
 def _clean(rows: Interactions, options: DataOptions) -> Interactions:
     if options.split != "auto" and rows.splits is not None:
-        log.info("Ignoring the given split, for --split %s", options.split)
+        log.info("Ignoring the given split, for %s", option("split", options.split))
         rows = replace(rows, splits=None)
     if options.min_rating is not None and rows.ratings is None:
-        raise ValueError("--min-rating needs ratings. Name their column with --rating-column.")
-    rows = rows.merged()
+        raise ValueError(
+            f"{option('min_rating')} needs ratings. Name their column with {option('rating_column')}."
+        )
+    rows = rows.sorted_by_pair()
     if options.core:
-        rows = rows.core(options.core, splits.liked(rows, splits.like_threshold(rows, options)))
+        pairs, counted = Pairs(rows), np.zeros(len(rows), bool)
+        counted[pairs.starts] = pairs.liked(like_threshold(rows, options))
+        rows = rows.core(options.core, counted)
     return rows
 
 
@@ -95,38 +162,50 @@ def _catalogue(
 
 
 def load_dataset(source: Any, **keywords: Any) -> Dataset:
-    """Reads a folder, a table file or a DataFrame of interactions, and splits it.
+    """Reads a log of interactions, and splits it.
 
-    The keywords are the fields of `DataOptions`. What was read and dropped is logged.
+    The log is a table file, a folder, a glob pattern, a DataFrame or a SciPy matrix, or a list of
+    them. The keywords are the fields of `DataOptions`. What was read and dropped is logged.
     """
     options = DataOptions(**keywords)
-    is_path = isinstance(source, str | os.PathLike)
-    sources = log_files(Path(source)) if is_path and Path(source).is_dir() else [(source, None)]
+    return split_dataset(load_unsplit(source, options), options.protocol)
+
+
+def load_unsplit(source: Any, options: DataOptions) -> Dataset:
+    """A dataset with its `interactions`, and with every split empty."""
+    sources = log_sources(source)
     with reading(options.encoding) as reader:
-        rows = read_interactions(reader, sources, options)
+        item_table = open_items(reader, options)
+        rows = read_interactions(reader, sources, options, item_table)
+        by_position = not (rows.item_heading or options.user_column or options.item_column)
         options = replace(options, item_column=rows.item_heading or None)
-        content = read_content(reader, options)
+        content = read_content(reader, options, item_table)
+    if content.table and by_position:
+        _require_column_order(content.table.ids, rows.user_ids, rows.item_ids)
+
+    used, first = [source.content for source in sources], sources[0].content
+    is_folder = is_path(source) and Path(source).is_dir()
     numbered: list[str] = []
     neighbors: dict[str, np.ndarray] = {}
-    if is_path and (Path(source).is_dir() or Path(source).suffix.lower() == ".inter"):
-        numbered, found, neighbors = read_mmrec_features(Path(sources[0][0]), rows.item_ids)
+    if is_folder or (is_path(first) and first.suffix.lower() == ".inter"):
+        numbered, found, neighbors = read_mmrec_features(first, rows.item_ids)
+        used += mmrec_files(first)
         for name, vectors in found.items():
             content.add(name, vectors)
+    # A folder's files were picked by their names, and a further one may belong to the log too.
+    _report_unused_files(used, options, is_doubtful=is_folder and len(sources) > 1)
 
-    rows = _clean(rows, options)
+    rows, table = _clean(rows, options), content.table
     user_ids, log_items = rows.active_ids()
-    if options.entity or options.triples is not None:
-        _require_overlap("the entities", (item for item, _ in content.entities), log_items)
-    if table := content.table:
-        _require_overlap(table.label, table.ids, log_items)
-        for asked, cells in ((options.text, table.texts), (options.image, table.images)):
-            if asked:
-                _require_overlap(f"{table.label}, {asked}", cells, log_items)
+    _check_content(content, options, log_items)
     content.encode(options)
     for name, vectors in content.vectors.items():
-        _require_overlap(f"the {name} features", vectors.ids, log_items)
+        _check_overlap(f"the {name} features", vectors.ids, log_items)
     if options.split == "cold" and not content.vectors:
-        raise ValueError("--split cold needs item features: give --text, --image or --features")
+        raise ValueError(
+            f"{option('split')} cold needs item features: give {option('text')}, "
+            f"{option('image')} or {option('features')}"
+        )
 
     item_ids = _catalogue(log_items, content, numbered, filtered=options.core > 0)
     if neighbors and item_ids != numbered:
@@ -142,7 +221,7 @@ def load_dataset(source: Any, **keywords: Any) -> Dataset:
         modalities["text"] = replace(
             modalities["text"], texts=[table.texts.get(i, "") for i in item_ids]
         )
-    unsplit = Dataset(
+    return Dataset(
         user_ids,
         item_ids,
         no_pairs(),
@@ -152,8 +231,9 @@ def load_dataset(source: Any, **keywords: Any) -> Dataset:
         titles={item: table.titles[item] for item in item_ids if item in table.titles}
         if table
         else {},
-        entities=_entities(content.entities, item_ids),
+        entities=_entities(
+            [*(table.entities if table else ()), *content.triple_entities], item_ids
+        ),
         interactions=rows.numbered_by(user_ids, item_ids),
         options=options,
     )
-    return splits.split_dataset(unsplit, options.protocol)

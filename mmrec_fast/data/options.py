@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mmrec_fast._runtime.spelling import option
+
 SPLITS = ("auto", "time", "random", "last", "cold")
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
@@ -18,6 +20,11 @@ class DataOptions:
     rating_column: str | None = None
     time_column: str | None = None
     split_column: str | None = None
+    event_column: str | None = None
+    quantity_column: str | None = None
+    item_separator: str | None = (
+        None  # between several items in one cell; "none" if a cell is one ID
+    )
     date_format: str | None = None
     encoding: str = "utf-8"
 
@@ -34,6 +41,7 @@ class DataOptions:
     image: str | None = None
     entity: Sequence[str] = ()  # each COLUMN or COLUMN:SEPARATOR
     triples: Any = None  # a table of head, relation and tail
+    entity_links: Any = None  # a table of item and entity, where the triples have their own IDs
     text_encoder: str = TEXT_ENCODER
     image_encoder: str = IMAGE_ENCODER
     features: Mapping[str, Any] = field(default_factory=dict)
@@ -56,5 +64,9 @@ class DataOptions:
         for name in ("split_seed", "core"):
             if not isinstance(value := getattr(self, name), int) or value < 0:
                 raise ValueError(f"{name} must be a whole number of at least 0, got {value!r}")
+        if self.entity_links is not None and self.triples is None:
+            raise ValueError(f"{option('entity_links')} needs {option('triples')}")
+        if self.item_separator == "":
+            raise ValueError("item_separator must not be empty")
         if self.min_rating is not None and math.isnan(self.min_rating):
             raise ValueError("min_rating must be a number, got nan")

@@ -1,4 +1,4 @@
-"""Which rows are liked, and which split each falls in."""
+"""Which split each pair of a user and an item falls in."""
 
 import logging
 from dataclasses import replace
@@ -7,40 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset, no_pairs
-from mmrec_fast.data.interactions import SPLIT_NAMES, TEST, TRAIN, VALID, Interactions
+from mmrec_fast.data.interactions import SPLIT_NAMES, TEST, TRAIN, VALID, Interactions, report_share
+from mmrec_fast.data.likes import Pairs, are_labels, like_threshold
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
 
-
-def scale_middle(ratings: np.ndarray | None) -> float:
-    """The middle of the smallest usual scale that holds the ratings; -inf if they give no verdict."""
-    values = np.empty(0) if ratings is None else ratings[~np.isnan(ratings)]
-    if not len(values) or values.min() == values.max() or values.max() > 100:
-        return -np.inf
-    low, high = values.min(), values.max()
-    if low < 0:
-        return 0.0
-    top = next(top for top in (1, 5, 10, 20, 100) if high <= top)
-    return (top + (0 if top == 1 else min(1, float(low)))) / 2
-
-
-def like_threshold(rows: Interactions, options: DataOptions) -> float:
-    if options.min_rating is not None:
-        return options.min_rating
-    middle = scale_middle(rows.ratings) if rows.splits is None else -np.inf
-    if rows.ratings is not None and middle > 5 and liked(rows, middle).mean() < 0.02:
-        raise ValueError(
-            f"the ratings go up to {np.nanmax(rows.ratings):g}, but hardly any reach {middle:g}, "
-            "the middle of "
-            "such a scale. Say what counts as a like with --min-rating, or pass --rating-column none."
-        )
-    return middle
-
-
-def liked(rows: Interactions, threshold: float) -> np.ndarray:
-    return np.ones(len(rows), bool) if rows.ratings is None else ~(rows.ratings < threshold)
+_NO_SPLIT = -1
 
 
 def places_from_the_end(
@@ -77,134 +52,210 @@ def per_user(
     return splits
 
 
-def _by_time(rows: Interactions, times: np.ndarray, seed: int) -> np.ndarray:
-    """Two dates cut the whole log 80/10/10, so that nothing is learned from the future."""
-    cuts = np.quantile(times, [0.8, 0.9], method="higher")
-    splits = np.searchsorted(cuts, times, side="right").astype(np.int8)
-    trained = np.bincount(rows.users[splits == TRAIN], minlength=len(rows.user_ids)) > 0
-    if all(trained[rows.users[splits == split]].any() for split in (VALID, TEST)):
-        return splits
-    log.info(
-        "Cutting the whole log by date leaves no user to evaluate, so each user's rows are cut instead"
+def _cut_dates(dates: np.ndarray) -> np.ndarray:
+    """The first date of validation, and of the test, in a split of 80/10/10."""
+    cuts = np.quantile(dates, [0.8, 0.9], method="higher")
+    if (
+        cuts[0] == cuts[1] and (earlier := dates[dates < cuts[0]]).size
+    ):  # there are few distinct dates
+        cuts[0] = earlier.max()
+    return cuts
+
+
+def _can_evaluate(users: np.ndarray, labels: np.ndarray) -> bool:
+    trained = np.bincount(users[labels == TRAIN], minlength=users.max() + 1) > 0
+    if all(trained[users[labels == split]].any() for split in (VALID, TEST)):
+        return True
+    log.warning(
+        "Cutting the whole log by date leaves no user to evaluate, so each user's rows are cut "
+        "instead. The model may then learn from other users' later rows."
     )
-    return per_user(rows.users, times, seed)
+    return False
 
 
-def _cold(rows: Interactions, seed: int) -> np.ndarray:
+def _cold(users: np.ndarray, items: np.ndarray, seed: int) -> np.ndarray:
     """All the rows of a tenth of the items are the test. Validation is drawn from the other items."""
-    items = np.unique(rows.items)
-    cold = np.isin(
-        rows.items, np.random.default_rng(seed).permutation(items)[: max(1, len(items) // 10)]
-    )
-    splits = np.full(len(rows), TEST, np.int8)
-    splits[~cold] = per_user(rows.users[~cold], None, seed) == VALID
+    shuffled = np.random.default_rng(seed).permutation(np.unique(items))
+    cold = np.isin(items, shuffled[: max(1, len(shuffled) // 10)])
+    splits = np.full(len(users), TEST, np.int8)
+    splits[~cold] = per_user(users[~cold], None, seed) == VALID
     return splits
 
 
-def _split_rows(rows: Interactions, method: str, seed: int) -> tuple[str, np.ndarray]:
-    """The method that was used, and each row's split."""
+def _method(rows: Interactions, options: DataOptions) -> str:
     if rows.splits is not None:
-        return "given", rows.splits
-    if method == "auto":
-        method = "random" if rows.times is None else "time"
-    if method == "random":
-        return method, per_user(rows.users, None, seed)
-    if method == "cold":
-        return method, _cold(rows, seed)
-    if rows.times is None:
-        raise ValueError(f"--split {method} needs dates. Name their column with --time-column.")
-    if method == "last":
-        return method, per_user(rows.users, rows.times, seed, share=0)
-    return method, _by_time(rows, rows.times, seed)
+        return "given"
+    if options.split == "auto":
+        return "random" if rows.times is None else "time"
+    if options.split in ("time", "last") and rows.times is None:
+        raise ValueError(
+            f"{option('split', options.split)} needs dates. Name their column with {option('time_column')}."
+        )
+    return options.split
 
 
-def _pairs(rows: Interactions, chosen: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.stack([rows.users[chosen], rows.items[chosen]]).astype(np.int64))
+def _labels(
+    method: str, pairs: Pairs, chosen: np.ndarray, dates: np.ndarray, seed: int
+) -> np.ndarray:
+    """Each pair's split, by any method but one cut of the whole log. Those not chosen are in none."""
+    labels, users = np.full(len(pairs), _NO_SPLIT, np.int8), pairs.users[chosen]
+    if pairs.splits is not None:
+        labels[chosen] = pairs.splits[chosen]
+    elif method == "cold":
+        labels[chosen] = _cold(users, pairs.items[chosen], seed)
+    elif method == "random":
+        labels[chosen] = per_user(users, None, seed)
+    else:
+        labels[chosen] = per_user(users, dates[chosen], seed, share=0 if method == "last" else 0.1)
+    return labels
 
 
-def _by_split(rows: Interactions, labels: np.ndarray) -> dict[str, torch.Tensor]:
-    return {name: _pairs(rows, labels == n) for n, name in enumerate(SPLIT_NAMES)}
+def _tensor(pairs: Pairs, chosen: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.stack([pairs.users[chosen], pairs.items[chosen]]).astype(np.int64))
 
 
-def _top_k_splits(rows: Interactions, options: DataOptions) -> dict[str, Any]:
-    """A `Dataset`'s splits. A rating below the middle of its scale marks an item as seen, not liked."""
-    threshold = like_threshold(rows, options)
-    likes = liked(rows, threshold)
+def _by_split(pairs: Pairs, labels: np.ndarray) -> dict[str, torch.Tensor]:
+    return {name: _tensor(pairs, labels == n) for n, name in enumerate(SPLIT_NAMES)}
+
+
+def _report_not_liked(pairs: Pairs, likes: np.ndarray, threshold: float) -> None:
+    rows, count = pairs.rows, int((~likes).sum())
+    reasons = []
+    if rows.ratings is not None and (rows.ratings < threshold).any():
+        reasons.append(f"a rating below {threshold:g}")
+    if returns := int((~rows.is_positive()).sum()):
+        reasons.append(f"a return ({returns:,} rows are returns, or have no positive quantity)")
+    message = "%s of %s pairs are seen but not liked, because of %s"
+    report_share(count, len(likes), message, f"{count:,}", f"{len(likes):,}", " or ".join(reasons))
+
+
+def _top_k_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
+    """A `Dataset`'s splits. An item that was rated low, or returned, is seen but not liked."""
+    threshold = like_threshold(pairs.rows, options)
+    likes = pairs.liked(threshold)
+    if not pairs.rows.is_positive().any() or not (likes.any() or np.isfinite(threshold)):
+        raise ValueError(
+            "every purchase is returned, or has no positive quantity. "
+            f"To count them, pass {option('quantity_column', 'none')} or {option('event_column', 'none')}."
+        )
     if not likes.any():
         raise ValueError(
-            f"no rating is {threshold:g} or more. Say what counts as a like with --min-rating."
+            f"no rating is {threshold:g} or more. Say what counts as a like with {option('min_rating')}."
         )
-    seen = _pairs(rows, ~likes)
-    if seen.shape[1]:
-        log.info(
-            "%s ratings below %g mark an item as seen but not liked",
-            f"{seen.shape[1]:,}",
-            threshold,
-        )
-        rows = rows.take(likes)
-    method, labels = _split_rows(rows, options.split, options.split_seed)
-    return _by_split(rows, labels) | {
-        "seen": seen,
+    _report_not_liked(pairs, likes, threshold)
+    method, dates = _method(pairs.rows, options), pairs.first_like_dates(threshold)
+    if method == "time":
+        # A pair is in the first split at whose end it is a like, so no later row can change that.
+        ends = _cut_dates(dates[dates < np.inf])
+        liked_by_end = [*(pairs.liked(threshold, before=end) for end in ends), likes]
+        labels = np.select(liked_by_end, [TRAIN, VALID, TEST], _NO_SPLIT)
+        method = "time" if _can_evaluate(pairs.users, labels) else "user-time"
+    if method != "time":
+        labels = _labels(method, pairs, likes, dates, options.split_seed)
+    return _by_split(pairs, labels) | {
+        "seen": _tensor(pairs, ~likes),
         "split": method,
         "dislikes": {},
         "min_rating": threshold if np.isfinite(threshold) else None,
     }
 
 
-def _split_ratings(rows: Interactions, options: DataOptions) -> tuple[str, np.ndarray]:
-    """Each user's rows go 63/7/30, at random unless another method is asked for."""
-    if rows.splits is not None:
-        labels, train = rows.splits.copy(), rows.splits == TRAIN
-        if VALID not in labels:
-            log.info("There are no validation rows, so a tenth of the training rows become them")
-            labels[train] = per_user(rows.users[train], None, options.split_seed) == VALID
-        return "given", labels
-    if options.split not in ("auto", "random"):
-        return _split_rows(rows, options.split, options.split_seed)
-    later, counts = places_from_the_end(rows.users, None, options.split_seed)
-    test, valid = np.rint(0.3 * counts), np.rint(0.37 * counts)
-    return "random", np.where(later < test, TEST, np.where(later < valid, VALID, TRAIN))
+def _split_ratings(
+    pairs: Pairs, rated: np.ndarray, dates: np.ndarray, options: DataOptions
+) -> tuple[str, np.ndarray]:
+    """Each user's ratings go 63/7/30, at random unless another method is asked for."""
+    seed, method = options.split_seed, _method(pairs.rows, options)
+    labels = np.full(len(pairs), _NO_SPLIT, np.int8)
+    if method != "given" and options.split in ("auto", "random"):
+        later, counts = places_from_the_end(pairs.users[rated], None, seed)
+        test, valid = np.rint(0.3 * counts), np.rint(0.37 * counts)
+        labels[rated] = np.select([later < test, later < valid], [TEST, VALID], TRAIN)
+        return "random", labels
+    if method == "time":
+        labels[rated] = np.searchsorted(_cut_dates(dates[rated]), dates[rated], side="right")
+        if _can_evaluate(pairs.users, labels):
+            return method, labels
+        method = "user-time"
+    labels = _labels(method, pairs, rated, dates, seed)
+    if method == "given" and VALID not in labels:
+        log.info("There are no validation rows, so a tenth of the training rows become them")
+        labels[labels == TRAIN] = per_user(pairs.users[labels == TRAIN], None, seed) == VALID
+    return method, labels
 
 
-def _rating_splits(rows: Interactions, options: DataOptions) -> dict[str, Any]:
+def _rating_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
     """A `Dataset`'s splits. A rating below the mean of the user's training ratings is a dislike."""
-    refusal = (
-        "this model learns from likes and dislikes, but {}. For such a log, use --model smoothgcn."
+
+    def refusal(lack: str) -> ValueError:
+        return ValueError(
+            f"this model learns from likes and dislikes, but the log has no {lack}. "
+            f"For such a log, use {option('model', 'smoothgcn')}."
+        )
+
+    if pairs.rows.ratings is None:
+        raise refusal(f"ratings (see {option('rating_column')})")
+    # A pair has its latest rating, and that rating's date, so no split holds a later verdict.
+    ratings, dates = pairs.latest_ratings(pairs.rows.is_positive())
+    ratings, rated = ratings.astype(np.float64), ~np.isnan(ratings)
+    if not rated.any():
+        raise refusal("ratings")
+    unrated = int((~rated).sum())
+    report_share(
+        unrated, len(pairs), "%s rows without a rating only mark an item as seen", f"{unrated:,}"
     )
-    if rows.ratings is None:
-        raise ValueError(refusal.format("the log has no ratings (see --rating-column)"))
-    rated = ~np.isnan(rows.ratings)
-    seen, ratings, rows = (
-        _pairs(rows, ~rated),
-        rows.ratings[rated].astype(np.float64),
-        rows.take(rated),
-    )
-    if seen.shape[1]:
-        log.info("%s rows without a rating only mark an item as seen", f"{seen.shape[1]:,}")
-    method, labels = _split_ratings(rows, options)
+    method, labels = _split_ratings(pairs, rated, dates, options)
     train = labels == TRAIN
     if options.min_rating is not None:
-        likes = liked(rows, options.min_rating)
-    elif np.isin(ratings, (-1, 0, 1)).all():
+        likes = ratings >= np.float32(options.min_rating)
+    elif are_labels(ratings[rated]):
         likes = ratings > 0
     else:
-        sums, counts = (
-            np.bincount(rows.users[train], x, len(rows.user_ids)) for x in (ratings[train], None)
-        )
-        means = np.where(
-            counts > 0, sums / np.maximum(counts, 1), ratings[train].sum() / max(1, train.sum())
-        )
-        likes = ratings >= means[rows.users] - 1e-9
+        users = len(pairs.rows.user_ids)
+        sums = np.bincount(pairs.users[train], ratings[train], users)
+        counts = np.bincount(pairs.users[train], minlength=users)
+        overall = ratings[train].sum() / max(1, train.sum())
+        means = np.where(counts > 0, sums / np.maximum(counts, 1), overall)
+        likes = ratings >= means[pairs.users] - 1e-9
     if likes[train].all() or not likes[train].any():
-        raise ValueError(refusal.format(f"the log has no {'dislikes' if likes.any() else 'likes'}"))
-    log.info("%s ratings are likes and %s dislikes", f"{likes.sum():,}", f"{(~likes).sum():,}")
-    dislikes = _by_split(rows.take(~likes), labels[~likes])
-    return _by_split(rows.take(likes), labels[likes]) | {
-        "seen": seen,
+        raise refusal("dislikes" if likes.any() else "likes")
+    log.info(
+        "%s ratings are likes and %s dislikes", f"{likes.sum():,}", f"{(rated & ~likes).sum():,}"
+    )
+    return _by_split(pairs, np.where(likes, labels, _NO_SPLIT)) | {
+        "seen": _tensor(pairs, ~rated),
         "split": method,
-        "dislikes": dislikes,
+        "dislikes": _by_split(pairs, np.where(likes, _NO_SPLIT, labels)),
         "min_rating": options.min_rating,
     }
+
+
+def _is_among(pairs: torch.Tensor, others: torch.Tensor, data: Dataset) -> torch.Tensor:
+    keys, known = ((x[0] * data.shape[1] + x[1]).numpy() for x in (pairs, others))
+    known = np.append(np.sort(known), np.iinfo(np.int64).max)
+    return torch.from_numpy(known[np.searchsorted(known, keys)] == keys)
+
+
+def _check_given_split(data: Dataset) -> None:
+    """Warns of what would make the figures low for no fault of the model."""
+    for name in ("valid", "test"):
+        pairs = data.splits[name]
+        total = pairs.shape[1]
+        repeated = int(_is_among(pairs, data.train, data).sum())
+        message = "%s of the %s %s pairs are training pairs too, which are never recommended"
+        report_share(repeated, total, message, f"{repeated:,}", f"{total:,}", name)
+        for side, kind in enumerate(("user", "item")):
+            unknown = int(
+                (data.train[side].bincount(minlength=data.shape[side])[pairs[side]] == 0).sum()
+            )
+            if 2 * unknown > total:
+                log.warning(
+                    "%s of the %s %s pairs have an unknown %s, with no training like. "
+                    "Check that IDs are spelt the same way in both.",
+                    f"{unknown:,}",
+                    f"{total:,}",
+                    name,
+                    kind,
+                )
 
 
 def split_dataset(data: Dataset, protocol: str) -> Dataset:
@@ -214,7 +265,12 @@ def split_dataset(data: Dataset, protocol: str) -> Dataset:
             f"this model needs a dataset from load_dataset, or one for the {protocol} protocol"
         )
     split = _rating_splits if protocol == "ratings" else _top_k_splits
-    data = replace(data, **split(data.interactions, data.options))
+    pairs = Pairs(data.interactions)
+    if repeats := len(data.interactions) - len(pairs):
+        log.info("Merged %s repeated rows", f"{repeats:,}")
+    data = replace(data, **split(pairs, data.options))
+    if data.split == "given":
+        _check_given_split(data)
     counts = "{users:,} users and {items:,} items; {train:,} train, {valid:,} valid, {test:,} test"
     log.info("%s (%s split)", counts.format(**data.counts), data.split)
     return data
@@ -227,8 +283,10 @@ def hold_out_validation(data: Dataset) -> Dataset:
 
 
 def merge_splits(data: Dataset) -> Dataset:
-    """With the rows of every split as training rows."""
+    """With the rows of every split as training rows, except for likes that were later taken back."""
     empty = {"valid": no_pairs(), "test": no_pairs()}
     dislikes = data.dislikes and empty | {"train": torch.cat([*data.dislikes.values()], 1)}
     train = torch.cat([data.train, data.valid, data.test], 1)
+    if data.seen.shape[1]:
+        train = train[:, ~_is_among(train, data.seen, data)]
     return replace(data, train=train, valid=no_pairs(), test=no_pairs(), dislikes=dislikes)

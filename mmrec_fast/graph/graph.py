@@ -18,13 +18,17 @@ if TYPE_CHECKING:
 
 
 class Graph:
-    """An immutable n × m sparse matrix. Build one with `from_edges`, `from_scipy` or `from_torch`."""
+    """An immutable n × m sparse matrix. Build one with `from_edges`, `from_scipy` or `from_torch`.
+
+    Public methods return copies. Those with a leading underscore give the ops the graph's own tensors,
+    which the kernels trust.
+    """
 
     def __init__(self, storage: Storage, transposed: bool = False) -> None:
         self._storage = storage
-        self.transposed = transposed
+        self._transposed = transposed
         rows, columns = len(storage.indptr) - 1, len(storage.t_indptr) - 1
-        self.shape = (columns, rows) if transposed else (rows, columns)
+        self._shape = (columns, rows) if transposed else (rows, columns)
 
     @classmethod
     def from_edges(
@@ -37,7 +41,9 @@ class Graph:
         values: Any = None,
         shard: Shard | None = None,
     ) -> Graph:
-        """The graph with an edge from each `rows[i]` to `cols[i]`, on the device of `rows`.
+        """The matrix with an entry at each (`rows[i]`, `cols[i]`), on the device of `rows`.
+
+        A row gathers from its columns. For PyG's order, source and then target, see `from_edge_index`.
 
         `norm="sym"` divides an edge by √(row sum · column sum), `"row"` by its row sum, and `None`
         leaves it. A repeated edge counts once without `values`, and is summed with them. Values
@@ -85,6 +91,20 @@ class Graph:
         return cls.from_edges(pairs[0], pairs[1], shape, norm=norm)
 
     @classmethod
+    def from_edge_index(
+        cls, edge_index: Any, size: int | Sequence[int], *, norm: Norm, values: Any = None
+    ) -> Graph:
+        """From PyG's 2 × n tensor of sources and targets. A target gathers from its sources, so it is
+        the row. `size` is the number of nodes, or the numbers of sources and of targets."""
+        edge_index = checks.as_tensor("edge_index", edge_index, None)
+        if edge_index.layout != torch.strided or edge_index.dim() != 2 or len(edge_index) != 2:
+            raise ValueError(
+                f"edge_index must be a dense 2 × n tensor, got {checks.summary(edge_index)}"
+            )
+        shape = size[::-1] if isinstance(size, Sequence) else (size, size)
+        return cls.from_edges(edge_index[1], edge_index[0], shape, norm=norm, values=values)
+
+    @classmethod
     def from_scipy(cls, matrix: Any, *, norm: Norm) -> Graph:
         """Each stored entry of a scipy sparse matrix is an edge."""
         if not hasattr(matrix, "tocoo") or matrix.ndim != 2:
@@ -113,21 +133,38 @@ class Graph:
         return Graph(self._storage, not self.transposed)
 
     @property
-    def indptr(self) -> Tensor:
+    def shape(self) -> tuple[int, int]:
+        return self._shape
+
+    @property
+    def transposed(self) -> bool:
+        return self._transposed
+
+    @property
+    def _indptr(self) -> Tensor:
         return self._storage.t_indptr if self.transposed else self._storage.indptr
+
+    @property
+    def _indices(self) -> Tensor:
+        return self._storage.t_indices if self.transposed else self._storage.indices
+
+    @property
+    def indptr(self) -> Tensor:
+        """CSR's row pointers."""
+        return self._indptr.clone()
 
     @property
     def indices(self) -> Tensor:
         """Each edge's column, ascending within a row."""
-        return self._storage.t_indices if self.transposed else self._storage.indices
+        return self._indices.clone()
 
     @property
     def device(self) -> torch.device:
-        return self.indptr.device
+        return self._indptr.device
 
     @property
     def nnz(self) -> int:
-        return len(self.indices)
+        return len(self._indices)
 
     @property
     def learned_values(self) -> Tensor | None:
@@ -144,39 +181,39 @@ class Graph:
 
     def degrees(self, rows: Tensor | None = None) -> Tensor:
         """The number of edges in each row, or in each of these."""
-        indptr = self.indptr
+        indptr = self._indptr
         return (indptr.diff() if rows is None else indptr[rows + 1] - indptr[rows]).long()
 
     def edges(self) -> tuple[Tensor, Tensor]:
         """Each edge's row and column, sorted by row and then by column."""
-        return row_of_each_edge(self.indptr, self.nnz).long(), self.indices.long()
+        return row_of_each_edge(self._indptr, self.nnz).long(), self._indices.long()
 
     def edges_of(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The edges of these rows: each one's position in `rows`, and its column."""
-        starts = self.indptr[rows].long()
+        starts = self._indptr[rows].long()
         counts = self.degrees(rows)
         owners = torch.repeat_interleave(counts)
         shifts = starts - (counts.cumsum(0) - counts)
-        return owners, self.indices[
+        return owners, self._indices[
             torch.arange(len(owners), device=self.device) + shifts[owners]
         ].long()
 
     def weights(self, dtype: torch.dtype = torch.float32) -> Tensor:
         """Each edge's normalised weight, in the order of `edges`."""
-        return self.weights_both_ways(dtype)[0]
+        return self._weights_both_ways(dtype)[0].clone()
 
-    def weights_both_ways(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def _weights_both_ways(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """`weights` of this graph, and of its transpose."""
         weights, t_weights = self._storage.normalised(dtype)
         return (t_weights, weights) if self.transposed else (weights, t_weights)
 
-    def structure(self) -> list[Tensor]:
+    def _structure(self) -> list[Tensor]:
         """The tensors that describe the edges to an op: this graph's, followed by its transpose's.
         `both_ways` separates them again."""
         own, transposed = self._storage.structures()
         return transposed + own if self.transposed else own + transposed
 
-    def transposed_edge_numbers(self) -> Tensor:
+    def _transposed_edge_numbers(self) -> Tensor:
         """For each edge of the transpose, its position in `edges`."""
         order = self._storage.t_order
         if not self.transposed:
@@ -219,7 +256,7 @@ class Graph:
         """A float64 copy of the normalised matrix."""
         from scipy.sparse import csr_matrix
 
-        parts = (self.weights(torch.float64), self.indices, self.indptr)
+        parts = (self.weights(torch.float64), self._indices, self._indptr)
         return csr_matrix(tuple(p.numpy(force=True) for p in parts), shape=self.shape, copy=True)
 
     def __repr__(self) -> str:
@@ -228,7 +265,7 @@ class Graph:
 
 
 def both_ways(structure: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-    """The halves of `Graph.structure`: what a kernel takes for the graph, and for its transpose."""
+    """The halves of `Graph._structure`: what a kernel takes for the graph, and for its transpose."""
     half = len(structure) // 2
     return [*structure[:half]], [*structure[half:]]
 

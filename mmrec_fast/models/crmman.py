@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.features.co_occurrence import entity_graph
 from mmrec_fast.data.training_view import TrainingView
@@ -121,12 +122,17 @@ def _semantic(data: TrainingView, settings: CRMMANSettings) -> nn.Module | None:
         return None
     if settings.fine_tune:
         if text is None or text.texts is None or text.encoder is None:
-            raise ValueError("fine_tune needs the items' raw texts: give --items and --text")
+            raise ValueError(
+                f"fine_tune needs the items' raw texts: give {option('items')} and {option('text')}"
+            )
         return TunedText(
             text.texts, settings.encoder or text.encoder["name"], settings.tokens, settings.width
         )
     if not data.modalities and settings.parts == "semantic":
-        raise ValueError("parts=semantic needs item features: give --text, --image or --features")
+        raise ValueError(
+            f"parts=semantic needs item features: give {option('text')}, {option('image')} or "
+            f"{option('features')}"
+        )
     return FrozenContent([*data.modalities.values()], settings.width) if data.modalities else None
 
 

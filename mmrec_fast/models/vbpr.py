@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.content import ContentSettings, Projection
 from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
@@ -25,7 +26,9 @@ class VBPR(Ranker):
     def __init__(self, data: TrainingView, settings: VBPRSettings, device: torch.device) -> None:
         modalities = settings.chosen_modalities(data)
         if not modalities:
-            raise ValueError("vbpr needs item features: give --text, --image or --features")
+            raise ValueError(
+                f"vbpr needs item features: give {option('text')}, {option('image')} or {option('features')}"
+            )
         super().__init__(data, settings, device)
         self.projections = nn.ModuleList(Projection(m, settings.width) for m in modalities)
         # Each modality counts as if its rows had length 1, or one with large numbers would drown the rest.

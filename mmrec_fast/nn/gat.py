@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from mmrec_fast.graph import Graph, require_graph
+from mmrec_fast._runtime import checks
+from mmrec_fast.graph import Graph
 from mmrec_fast.nn.graph_module import GraphModule
 from mmrec_fast.ops.gat import gat
 from mmrec_fast.ops.sampling import Seed
@@ -19,12 +20,12 @@ def with_self_loops(graph: Graph) -> Graph:
 
 
 class GraphAttention(GraphModule):
-    """Each row of a square graph attends to its columns. The arguments and the `state_dict` are
-    those of PyG's `GATConv`, whose edge from j to i is the entry (i, j) here."""
+    """Each row of a square graph attends to its columns. The other arguments and the `state_dict` are
+    those of PyG's `GATConv`. The graph may be None if every call gives an `edge_index`."""
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Graph | None,
         in_channels: int,
         out_channels: int,
         heads: int = 1,
@@ -34,10 +35,12 @@ class GraphAttention(GraphModule):
         add_self_loops: bool = True,
         bias: bool = True,
     ) -> None:
-        require_graph("graph", graph)
-        if graph.shape[0] != graph.shape[1]:
+        super().__init__(graph)
+        if graph is not None and graph.shape[0] != graph.shape[1]:
             raise ValueError(f"GraphAttention needs a square graph, got shape {graph.shape}")
-        super().__init__(with_self_loops(graph) if add_self_loops else graph)
+        if graph is not None and add_self_loops:
+            self.graph = with_self_loops(graph)
+        self.add_self_loops = add_self_loops
         self.concat = concat
         self.negative_slope = negative_slope
         self.dropout = dropout
@@ -52,7 +55,23 @@ class GraphAttention(GraphModule):
             nn.Parameter(torch.zeros(out_channels * (heads if concat else 1))) if bias else None
         )
 
-    def forward(self, x: Tensor, seed: Seed = None) -> Tensor:
+    def _graph_of(self, edge_index: Tensor, nodes: int) -> Graph:
+        if not isinstance(edge_index, Tensor) or edge_index.dim() != 2:
+            raise ValueError(
+                f"the second argument is PyG's edge_index, got {checks.summary(edge_index)}. "
+                "Give a seed as seed=."
+            )
+        graph = Graph.from_edge_index(edge_index, nodes, norm=None)
+        if graph.nnz != edge_index.shape[1]:
+            raise ValueError(
+                "edge_index repeats an edge, which GATConv would count twice and a Graph holds once. "
+                "Remove the repeats with edge_index.unique(dim=1)."
+            )
+        return with_self_loops(graph) if self.add_self_loops else graph
+
+    def forward(self, x: Tensor, edge_index: Tensor | None = None, *, seed: Seed = None) -> Tensor:
+        """An `edge_index` replaces the layer's graph for this call, at the cost of sorting it."""
+        graph = self.required_graph if edge_index is None else self._graph_of(edge_index, len(x))
         shape = self.att_src.shape[1:]
         # The scores are linear in x, so they need no nodes × heads × width product of their own.
         probes = torch.einsum(
@@ -62,7 +81,7 @@ class GraphAttention(GraphModule):
         )
         row_scores, column_scores = (x @ probes.flatten(0, 1).T).chunk(2, 1)
         out = gat(
-            self.required_graph,
+            graph,
             self.lin(x).unflatten(1, shape),
             row_scores,
             column_scores,

@@ -90,7 +90,7 @@ class TwoViewEncoder(nn.Module):
 
     def _encode_histories(self, view: Any, graph: Graph, items: Tensor) -> Tensor:
         """Users go in groups of about one length, so that little is padding."""
-        used = graph.indices.unique()
+        used = graph._indices.unique()
         out = items.new_zeros(graph.shape[0], items.shape[1] - 2)
         projected, drawn = view.project(items[used, :-2]), self.config["history"]
         lengths = graph.degrees().clamp_max(LONGEST_HISTORY)

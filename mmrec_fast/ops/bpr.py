@@ -129,7 +129,7 @@ def bpr_loss(
         checks.on_device("exclude", exclude, device)
         if exclude.shape != (expected := (len(user_table), len(item_table))):
             raise ValueError(f"exclude must have shape {expected}, got {exclude.shape}")
-        indptr, seen, draw_seed = exclude.indptr, exclude.indices, seed_tensor(seed, device)
+        indptr, seen, draw_seed = exclude._indptr, exclude._indices, seed_tensor(seed, device)
     else:
         got = "neither" if exclude is None else "both"
         raise ValueError(f"expected either negatives or exclude= to draw them from, got {got}")

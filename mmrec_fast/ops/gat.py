@@ -58,13 +58,13 @@ def _gat(
     seed: Tensor,
     slope: float,
     dropout: float,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     graph, logs = both_ways(structure)[0], torch.empty_like(row_scores)
     native.run("gat_normalise", x.device, graph, row_scores, column_scores, slope, logs)
     attention = _Attention(row_scores, column_scores, logs, slope, dropout, seed)
     out, totals = _gather(structure, attention, x)
-    # A row's total is 1 but for the rounding of its log, which would not cancel in the gradients.
-    return out.div_(totals.masked_fill_(totals == 0, 1)[:, :, None]), logs
+    # A row's total would be 1, but its log is rounded, and coarsely so where the scores are large.
+    return out.div_(totals.masked_fill_(totals == 0, 1)[:, :, None]), logs, totals
 
 
 def _gradients(
@@ -108,21 +108,25 @@ def _backward(
     dropout: float,
     output: Tensor,
     logs: Tensor,
+    totals: Tensor,
 ) -> dict[str, Tensor]:
     inputs = (structure, x, row_scores, column_scores, seed)
-    grads = _gradients_op(*inputs, output, logs, grad, slope, dropout)
+    grads = _gradients_op(*inputs, output, logs, grad / totals[:, :, None], slope, dropout)
     return dict(zip(("x", "row_scores", "column_scores"), grads, strict=True))
 
 
-def _fake_gat(x: Tensor, row_scores: Tensor) -> tuple[Tensor, Tensor]:
-    return x.new_empty(row_scores.shape[0], *x.shape[1:]), torch.empty_like(row_scores)
+def _fake_gat(x: Tensor, row_scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    out = x.new_empty(row_scores.shape[0], *x.shape[1:])
+    return out, torch.empty_like(row_scores), torch.empty_like(row_scores)
 
 
 def _fake_gradients(x: Tensor, row_scores: Tensor, column_scores: Tensor) -> tuple[Tensor, ...]:
     return tuple(map(torch.empty_like, (x, row_scores, column_scores)))
 
 
-_op = define("gat", _gat, fake=_fake_gat, backward=Backward(_backward, auxiliary=("logs",)))
+_op = define(
+    "gat", _gat, fake=_fake_gat, backward=Backward(_backward, auxiliary=("logs", "totals"))
+)
 _gradients_op = define(
     "gat_gradients", _gradients, fake=_fake_gradients, gradient_of="graph attention"
 )
@@ -159,6 +163,6 @@ def gat(
         raise ValueError(f"dropout must be at least 0 and below 1, got {dropout!r}")
     dtype = checks.common_dtype("x and the scores", x, row_scores, column_scores)
     tensors = (checks.summable(t, dtype) for t in (x, row_scores, column_scores))
-    seed = seed_tensor(seed if dropout else 0, graph.device)
-    out, _ = _op(graph.structure(), *tensors, seed, float(negative_slope), float(dropout))
+    seed = seed_tensor(0 if seed is None and not dropout else seed, graph.device)
+    out, *_ = _op(graph._structure(), *tensors, seed, float(negative_slope), float(dropout))
     return out.to(dtype)

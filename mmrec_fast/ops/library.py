@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 _LIBRARY = torch.library.Library("mmrec_fast", "DEF")
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
@@ -18,6 +19,17 @@ def _private_check(name: str) -> Callable[[], Any]:
 
 _in_dispatch_mode = _private_check("_len_torch_dispatch_stack")
 _in_func_transform = _private_check("_are_functorch_transforms_active")
+
+
+def is_transformed(x: Tensor) -> bool:
+    """Whether x has a forward-mode tangent, or is inside `torch.func.jvp`, `grad` or `vmap`.
+
+    A registered op would drop a tangent without a word, and so give a derivative of zero.
+    """
+    may_be_wrapped = not torch.compiler.is_compiling() and _in_func_transform()
+    if may_be_wrapped and torch.func.debug_unwrap(x) is not x:
+        return True
+    return unpack_dual(x).tangent is not None
 
 
 def _parameter_names(function: Callable[..., Any]) -> list[str]:
@@ -108,6 +120,7 @@ def define(
         return fake(*(arguments[names.index(name)] for name in fake_names))
 
     torch.library.register_fake(op, run_fake, lib=_LIBRARY)
+    has_derivative = backward is not None or gradient_of is not None
     direct_function = None
     if backward is not None:
         direct_function = _register_backward(op, run, backward)
@@ -116,6 +129,13 @@ def define(
 
     def call(*arguments: Any) -> Any:
         """Leaves the dispatcher out where nothing needs it, since it costs more than a small kernel."""
+        list_length, flat = _flatten(arguments)
+        tensors = [x for x in flat if isinstance(x, Tensor)]
+        if has_derivative and any(x.is_floating_point() and is_transformed(x) for x in tensors):
+            raise NotImplementedError(
+                f"mmrec-fast's {name} supports neither forward-mode derivatives nor torch.func "
+                "transforms of these inputs. Use backward() or torch.autograd.grad."
+            )
         if (
             torch.compiler.is_compiling()
             or _in_dispatch_mode()
@@ -123,8 +143,6 @@ def define(
             or torch.jit.is_tracing()
         ):
             return op(*arguments)
-        list_length, flat = _flatten(arguments)
-        tensors = [x for x in flat if isinstance(x, Tensor)]
         if any(type(x) not in _PLAIN_TENSORS for x in tensors) or tensors[0].is_meta:
             return op(*arguments)
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):

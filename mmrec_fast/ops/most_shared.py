@@ -14,7 +14,7 @@ def most_shared(groups: Graph, k: int, least: int, recount: Graph | None = None)
     is the sum of the squares of the groups' sizes, and the memory is linear.
     """
     indices = torch.empty(groups.shape[0], min(k, groups.shape[0]), dtype=torch.int64)
-    recount_csr = (recount.indptr, recount.indices) if recount else (None, None)
-    graphs = (groups.indptr, groups.indices, groups.T.indptr, groups.T.indices, *recount_csr)
+    recount_csr = (recount._indptr, recount._indices) if recount else (None, None)
+    graphs = (groups._indptr, groups._indices, groups.T._indptr, groups.T._indices, *recount_csr)
     native.cpu_only_backend().run("most_shared", indices.device, *graphs, least, indices)
     return indices

@@ -5,13 +5,16 @@ The gradient of a layer sum is the same sum over the transpose, so no table is s
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, both_ways, require_graph
-from mmrec_fast.ops.library import Backward, define
+from mmrec_fast.ops.library import Backward, define, is_transformed
 
 LayerWeights = Sequence[float] | Tensor | None
 
@@ -158,6 +161,11 @@ def layer_weights(layers: int | None, weights: LayerWeights) -> list[float] | Te
         valid = weights.dim() == 1 and len(weights) > 0
     else:
         try:
+            weights = list(weights)
+            if any(
+                isinstance(w, Tensor) and (w.requires_grad or is_transformed(w)) for w in weights
+            ):
+                return layer_weights(layers, torch.stack(weights))  # type: ignore[arg-type]
             weights = [float(weight) for weight in weights]
             valid = len(weights) > 0 and all(abs(weight) < math.inf for weight in weights)
         except (TypeError, ValueError):
@@ -171,33 +179,71 @@ def layer_weights(layers: int | None, weights: LayerWeights) -> list[float] | Te
     return weights  # type: ignore[return-value]
 
 
+class _TransformedProduct(torch.autograd.Function):
+    """graph @ x under forward-mode derivatives and `torch.func`. It is linear in x, so every rule is
+    one more product."""
+
+    @staticmethod
+    def forward(graph: Graph, x: Tensor) -> Tensor:
+        return spmm(graph, x.detach())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        ctx.graph = inputs[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        return None, _TransformedProduct.apply(ctx.graph.T, grad)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, tangent: Tensor) -> Tensor:
+        return _TransformedProduct.apply(ctx.graph, tangent)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple, graph: Graph, x: Tensor) -> tuple[Tensor, int]:
+        """Columns are independent, so the batch becomes more columns."""
+        x = x.movedim(in_dims[1], 1)
+        return _TransformedProduct.apply(graph, x.flatten(1)).unflatten(1, x.shape[1:]), 1
+
+
+def _transformed_product(graph: Graph, x: Tensor) -> Tensor:
+    if graph.learned_values is not None or graph.shard:
+        raise NotImplementedError(
+            "forward-mode derivatives and torch.func need a graph with fixed values, in one process"
+        )
+    return _TransformedProduct.apply(graph, x)
+
+
 def _product(graph: Graph, edge_weights: tuple[Tensor, ...], x: Tensor) -> Tensor:
-    out = _spmm_op(graph.structure(), *edge_weights, x)
+    out = _spmm_op(graph._structure(), *edge_weights, x)
     return graph.group.all_reduce(out) if graph.transposed else out
 
 
 def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tensor) -> list[Tensor]:
     dtype = tables[0].dtype
     wide = checks.sum_dtype(dtype)
-    edge_weights = graph.weights_both_ways(wide)
-    if (
-        isinstance(weights, list)
-        and len(weights) > 1
-        and not (graph.shard or edge_weights[0].requires_grad)
-    ):
-        if len(tables) == 1:
-            return [_propagate_op(graph.structure(), *edge_weights, weights, *tables)]
-        return list(_bipartite_op(graph.structure(), *edge_weights, weights, *tables))
+    if any(map(is_transformed, tables if isinstance(weights, list) else [*tables, weights])):
+        products = [partial(_transformed_product, side) for side in (graph, graph.T)]
+    else:
+        edge_weights = graph._weights_both_ways(wide)
+        fixed = isinstance(weights, list) and not edge_weights[0].requires_grad
+        if fixed and len(weights) > 1 and not graph.shard:
+            if len(tables) == 1:
+                return [_propagate_op(graph._structure(), *edge_weights, weights, *tables)]
+            return list(_bipartite_op(graph._structure(), *edge_weights, weights, *tables))
+        products = [
+            partial(_product, graph, edge_weights),
+            partial(_product, graph.T, edge_weights[::-1]),
+        ]
 
-    # The gradient of a learned edge or layer weight needs each layer's table, so autograd keeps them.
-    # A sharded graph needs an all-reduce after each layer.
-    graphs = [(graph, edge_weights), (graph.T, edge_weights[::-1])][: len(tables)]
+    # One product at a time. The gradient of a learned edge or layer weight needs each layer's table,
+    # and a sharded graph needs an all-reduce after each layer.
     bases = [table.to(wide) for table in tables]
     sums = [weights[-1] * base for base in bases]
     for layer in reversed(range(len(weights) - 1)):
         sums = [
-            _product(*side, source) + weights[layer] * base
-            for side, source, base in zip(graphs, sums[::-1], bases, strict=True)
+            product(source) + weights[layer] * base
+            for product, source, base in zip(products, sums[::-1], bases, strict=False)
         ]
     return [total.to(dtype) for total in sums]
 
@@ -206,7 +252,9 @@ def spmm(graph: Graph, x: Tensor) -> Tensor:
     """graph @ x."""
     require_graph("graph", graph)
     checks.table("x", x, rows=graph.shape[1], device=graph.device)
-    return _product(graph, graph.weights_both_ways(checks.sum_dtype(x.dtype)), x)
+    if is_transformed(x):
+        return _transformed_product(graph, x)
+    return _product(graph, graph._weights_both_ways(checks.sum_dtype(x.dtype)), x)
 
 
 def propagate(

@@ -20,7 +20,12 @@ def prune_edges(graph: Graph, keep: float, seed: Seed = None) -> Graph:
     device = graph.device
     keys = torch.empty(graph.nnz, dtype=torch.float64, device=device)
     row_numbers = graph.shard and graph.shard.rows.numbers.to(device)
-    edges = (graph.indptr, graph.indices, graph.weights().detach(), row_numbers)
+    edges = (
+        graph._indptr,
+        graph._indices,
+        graph._weights_both_ways(torch.float32)[0].detach(),
+        row_numbers,
+    )
     native.run("prune_edges", device, *edges, seed_tensor(seed, device), keys)
     all_keys = graph.group.all_gather(keys)
     count = round(keep * len(all_keys))

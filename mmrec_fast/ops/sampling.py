@@ -69,7 +69,7 @@ def sample_negatives(
     if positions is not None:
         positions = checks.index_vector("positions", positions, graph.device, len(users))
     seed = seed_tensor(seed, graph.device)
-    return _op(graph.indptr, graph.indices, graph.shape[1], seed, offset, positions, users)
+    return _op(graph._indptr, graph._indices, graph.shape[1], seed, offset, positions, users)
 
 
 def _empty_neighbors(held: int, count: int, users: Tensor) -> Tensor:
@@ -99,5 +99,5 @@ def sample_neighbors(
     users = checks.index_vector("users", users, graph.device)
     held, count = checks.whole_number("held", held, 0), checks.whole_number("count", count, 0)
     return _neighbors_op(
-        graph.indptr, graph.indices, seed_tensor(seed, graph.device), held, count, users
+        graph._indptr, graph._indices, seed_tensor(seed, graph.device), held, count, users
     )

@@ -215,6 +215,6 @@ def softmax_loss(
         log_weights = weights.log().to(dtype)[None]
     tables = [checks.summable(table, dtype) for table in (user_table, item_table)]
     with_gradients = torch.is_grad_enabled() and any(table.requires_grad for table in tables)
-    edges = (graph.structure(), graph.transposed_edge_numbers())
+    edges = (graph._structure(), graph._transposed_edge_numbers())
     total, *_ = _op(*edges, *tables, users, candidates, log_weights, with_gradients)
     return total / graph.degrees(users.clamp(0, count - 1)).sum().clamp_min(1)

@@ -85,7 +85,7 @@ def topk(
         expected = (len(queries) if rows is None else exclude.shape[0], len(items))
         if exclude.shape != expected:
             raise ValueError(f"exclude must have shape {expected}, got {exclude.shape}")
-        indptr, excluded = exclude.indptr, exclude.indices
+        indptr, excluded = exclude._indptr, exclude._indices
     elif rows is not None:
         raise ValueError("rows= picks rows of exclude=, but got no exclude")
     queries, items = searchable("queries", queries, dtype), searchable("items", items, dtype)

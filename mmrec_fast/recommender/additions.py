@@ -12,7 +12,9 @@ from torch.nn.functional import pad
 from mmrec_fast.data.content import read_content
 from mmrec_fast.data.features.encoders import encode_images, encode_texts
 from mmrec_fast.data.features.vectors import Vectors, checked
-from mmrec_fast.data.interactions import in_order, report_dropped
+from mmrec_fast.data.ids import canonical_id, in_order, is_null
+from mmrec_fast.data.interactions import report_dropped
+from mmrec_fast.data.io.items import open_items
 from mmrec_fast.data.io.tables import reading
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.recommender.new_items import Placement
@@ -28,14 +30,8 @@ def _encoded(run: Run, modality: str, cells: Mapping[str, str], device: str) -> 
         raise ValueError(
             f"this run was not trained on raw {modality}s, so it needs vectors for new items"
         )
-    vectors = (encode_texts if modality == "text" else encode_images)(
-        cells, encoder["name"], device
-    )
-    if (vectors.encoder or {})["weights"] != encoder["weights"]:
-        raise ValueError(
-            f"the {modality} encoder {encoder['name']} has changed since this run was trained"
-        )
-    return vectors
+    encode = encode_texts if modality == "text" else encode_images
+    return encode(cells, encoder["name"], device, like=encoder)
 
 
 def _matched(run: Run, ids: list[str], content: Mapping[str, Vectors]) -> NewContent:
@@ -81,16 +77,16 @@ def _with_items(
 
 def add_from_rows(
     scorer: Scorer,
-    ids: list[str],
+    given_ids: list[Any],
     features: Mapping[str, Any],
     texts: Iterable[Any] | None,
     images: Iterable[Any] | None,
     titles: Iterable[Any] | None,
     device: str,
 ) -> Run:
-    run = scorer.run
+    run, ids = scorer.run, [canonical_id(item) for item in given_ids]
     for item, count in Counter(ids).items():
-        if count > 1 or not item or scorer.has_vector(item):
+        if count > 1 or not item or is_null(item) or scorer.has_vector(item):
             raise ValueError(f"item {item!r} is blank, repeated or already in the run")
 
     def by_id(name: str, column: Iterable[Any] | None) -> dict[str, str]:
@@ -126,7 +122,7 @@ def add_from_files(scorer: Scorer, options: DataOptions) -> tuple[Run, int]:
         options = replace(options, text=used.get("text", ()), image=used.get("image", [None])[0])
     options = replace(options, item_column=run.source["item_column"])
     with reading(options.encoding) as reader:
-        content = read_content(reader, options)
+        content = read_content(reader, options, open_items(reader, options))
     table = content.table
     named = {
         *(table.ids if table else ()),

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mmrec_fast._runtime import checks
 from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.options import DataOptions
 from mmrec_fast.data.splits import merge_splits, split_dataset
 from mmrec_fast.evaluation import Metrics, make_evaluator
 from mmrec_fast.recommender.recommender import Recommender
@@ -20,17 +21,18 @@ log = logging.getLogger(__name__)
 
 
 def _read_newer(run: Run, source: Any, options: dict[str, Any]) -> Dataset:
-    from mmrec_fast.data.load import load_dataset
+    from mmrec_fast.data.load import load_unsplit
 
     newer = source
     if not isinstance(source, Dataset):
-        newer = load_dataset(source, **{"time_column": "none", "split_column": "none"} | options)
+        options = {"time_column": "none", "split_column": "none"} | options
+        newer = load_unsplit(source, DataOptions(**options))
+    if newer.interactions is None:
+        return newer
     # A few rows cannot show their rating scale, so the run's threshold applies.
-    threshold = run.source["min_rating"]
-    if newer.interactions and newer.options.min_rating is None and threshold is not None:
-        newer = replace(newer, options=replace(newer.options, min_rating=threshold))
-        return split_dataset(newer, "top-k")
-    return newer
+    if newer.options.min_rating is None:
+        newer = replace(newer, options=replace(newer.options, min_rating=run.source["min_rating"]))
+    return split_dataset(newer, "top-k")
 
 
 def _new_likes(scorer: Scorer, seen: Tensor, newer: Dataset) -> Tensor:

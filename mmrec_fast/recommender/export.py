@@ -1,8 +1,10 @@
 """Recommendations and embeddings as files for other programs."""
 
+import contextlib
 import logging
 import os
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import duckdb
@@ -11,21 +13,61 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.files import replacing
-from mmrec_fast.data.io.tables import reading, text_array
+from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.io.tables import literal, reading, text_array
 from mmrec_fast.recommender.run import Run
 from mmrec_fast.recommender.scoring import Scorer
 
 log = logging.getLogger(__name__)
 
 _ROWS_AT_ONCE = 1 << 20
-_FORMULA, _NUMBER = r"^\s*[=+@-]|^[\t\r]", r"[-+]?\d+"
+_FORMULA, _NUMBER = r"^[ \t\n\f\r]*[=+@-]|^[\t\r]", r"[-+]?[0-9]+"
 
 
-def _check_free(paths: list[Path], overwrite: bool) -> None:
-    for path in paths:
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} exists. Choose another name, or pass --overwrite.")
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
+_TOP_COLUMNS = (
+    ["user", "rank", "item", "score", "popular"],
+    ["user", "rank", "item", "title", "score", "popular"],
+)
+_EMBEDDING_COLUMNS = (["id", "embedding"],)
+
+
+def _columns_of(path: Path) -> list[str]:
+    """Empty for a file that is not a table."""
+    with contextlib.suppress(OSError, duckdb.Error):
+        if path.suffix.lower() == ".parquet":
+            with reading() as reader:
+                return reader.db.read_parquet(literal(path), hive_partitioning=False).columns
+        with path.open(encoding="utf-8", errors="replace") as file:
+            return file.readline(200).strip().split(",")
+    return []
+
+
+def _require_replaceable(
+    path: Path, overwrite: bool, columns: Sequence[list[str]], judged_by: Path | None = None
+) -> None:
+    """Only an earlier export is replaced. It is known by its `columns`, or those of `judged_by`."""
+    if not path.exists():
+        return
+    if path.stat().st_size and _columns_of(judged_by or path) not in columns:
+        raise FileExistsError(f"{path} exists and is not an earlier export. Choose another name.")
+    if not overwrite:
+        raise FileExistsError(
+            f"{path} exists. Choose another name, or pass {option('overwrite', True)}."
+        )
+
+
+def _warn_of_apostrophes(ids: Iterable[str], path: Path) -> None:
+    changed = [
+        name for name in ids if re.search(_FORMULA, name) and not re.fullmatch(_NUMBER, name)
+    ]
+    if changed:
+        log.warning(
+            "%s: %s IDs, such as %r, get a leading apostrophe so that a spreadsheet cannot run them "
+            "as formulas. Parquet (.parquet) keeps them unchanged.",
+            path,
+            f"{len(changed):,}",
+            changed[0],
+        )
 
 
 def _cell(column: str, path: Path) -> str:
@@ -59,14 +101,15 @@ def export_top(
     path, run = Path(file), scorer.run
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise ValueError(f"{path}: the name must end in .csv or .parquet")
-    _check_free([path], overwrite)
+    _require_replaceable(path, overwrite, _TOP_COLUMNS)
+    path.parent.mkdir(parents=True, exist_ok=True)
     with reading() as reader:
         db = reader.db
         db.execute("CREATE TABLE top (u INT, rank INT, i INT, score FLOAT)")
-        for users in torch.arange(len(run.user_ids)).split(1 + _ROWS_AT_ONCE // max(k, 1)):
-            scores, found = scorer.for_users(users, k, offered, include_seen)
+        for block in torch.arange(len(run.user_ids)).split(1 + _ROWS_AT_ONCE // max(k, 1)):
+            scores, found = scorer.for_users(block, k, offered, include_seen)
             rows, ranks = (found >= 0).nonzero().T
-            part = (users[rows], ranks + 1, found[rows, ranks], scores[rows, ranks])
+            part = (block[rows], ranks + 1, found[rows, ranks], scores[rows, ranks])
             db.register(
                 "part", {f"c{n}": column.contiguous().numpy() for n, column in enumerate(part)}
             )
@@ -84,6 +127,14 @@ def export_top(
         query = f"""SELECT {_cell("users.id", path)} AS "user", rank, {_cell("items.id", path)} AS item,
             {title} score, popular FROM top JOIN users USING (u) JOIN items USING (i) ORDER BY u, rank"""
         _write(db, query, path)
+        if path.suffix.lower() == ".csv":
+            users, items = (
+                db.execute(f"SELECT DISTINCT {c} FROM top").fetchnumpy()[c] for c in "ui"
+            )
+            written = [run.user_ids[u] for u in sorted(users)] + [
+                run.item_ids[i] for i in sorted(items)
+            ]
+            _warn_of_apostrophes(written, path)
     if popular.any():
         log.warning(
             "No like is known for %d users, so they get popular items, marked as such",
@@ -93,34 +144,26 @@ def export_top(
 
 def export_embeddings(run: Run, destination: str | os.PathLike, overwrite: bool) -> None:
     folder = Path(destination)
-    _check_free(
-        [folder / f"{s}.{e}" for s in ("users", "items") for e in ("npy", "csv", "parquet")],
-        overwrite,
-    )
+    for side in ("users", "items"):
+        table = folder / f"{side}.parquet"
+        for path in (folder / f"{side}.csv", table):
+            _require_replaceable(path, overwrite, _EMBEDDING_COLUMNS)
+        _require_replaceable(folder / f"{side}.npy", overwrite, _EMBEDDING_COLUMNS, judged_by=table)
+    folder.mkdir(parents=True, exist_ok=True)
     users, items, known_users, known_items = run.tables
-    for side, ids, table, known in (
+    for side, ids, rows, known in (
         ("users", run.user_ids, users, known_users),
         ("items", run.item_ids, items, known_items),
     ):
         if not known.all():
             log.info("Left out %d %s that have no vector", (~known).sum(), side)
-        vectors = table[known].numpy()
-        if risky := [
-            name for name in ids if re.search(_FORMULA, name) and not re.fullmatch(_NUMBER, name)
-        ]:
-            log.warning(
-                "IDs such as %r get an apostrophe in %s.csv, but not in the .parquet file",
-                risky[0],
-                side,
-            )
-        with replacing(folder / f"{side}.npy") as partial, partial.open("wb") as file:
-            np.save(file, vectors)
+        vectors, known_ids = rows[known].numpy(), text_array(ids)[known.numpy()]
+        _warn_of_apostrophes(known_ids, folder / f"{side}.csv")
         with reading() as reader:
             numbers = {f"v{n}": np.ascontiguousarray(column) for n, column in enumerate(vectors.T)}
-            reader.db.register("rows", {"id": text_array(ids)[known.numpy()]} | numbers)
-            for path in (folder / f"{side}.csv", folder / f"{side}.parquet"):
-                _write(
-                    reader.db,
-                    f"SELECT {_cell('id', path)} AS id, [{', '.join(numbers)}] AS embedding FROM rows",
-                    path,
-                )
+            reader.db.register("rows", {"id": known_ids} | numbers)
+            for path in (folder / f"{side}.parquet", folder / f"{side}.csv"):
+                query = f"SELECT {_cell('id', path)} AS id, [{', '.join(numbers)}] AS embedding FROM rows"
+                _write(reader.db, query, path)
+        with replacing(folder / f"{side}.npy") as partial, partial.open("wb") as file:
+            np.save(file, vectors)

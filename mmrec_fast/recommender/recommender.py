@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mmrec_fast._runtime.files import locked
 from mmrec_fast.recommender.new_users import encode_users
 from mmrec_fast.recommender.run import Run, Tables
-from mmrec_fast.recommender.run_format import read_run, write_run
+from mmrec_fast.recommender.run_format import Revisions, destination, read_run, write_run
 from mmrec_fast.recommender.scoring import Ids, Scorer, id_list
 
 log = logging.getLogger(__name__)
+
+_adding_items = threading.Lock()  # or one of two simultaneous additions would be lost
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,10 @@ class Recommender:
     which keeps them out of a process that only recommends.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, revisions: Revisions | None = None) -> None:
+        # It is replaced and never changed, so a call that reads it once needs no lock.
         self.scorer = Scorer(run)
+        self.revisions = revisions or {}
 
     @property
     def run(self) -> Run:
@@ -155,10 +161,11 @@ class Recommender:
         """
         from mmrec_fast.recommender.additions import add_from_rows
 
-        run = add_from_rows(
-            self.scorer, id_list(ids), features or {}, texts, images, titles, device
-        )
-        self.scorer = Scorer(run)
+        with _adding_items:
+            run = add_from_rows(
+                self.scorer, id_list(ids), features or {}, texts, images, titles, device
+            )
+            self.scorer = Scorer(run)
 
     def export(
         self,
@@ -183,9 +190,10 @@ class Recommender:
         export_embeddings(self.run, folder, overwrite)
 
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
-        write_run(self.run, path, overwrite)
+        with locked(destination(path), wait=True):
+            write_run(self.run, path, overwrite, self.revisions)
 
 
 def load(path: str | os.PathLike) -> Recommender:
     """Opens a run folder."""
-    return Recommender(read_run(path))
+    return Recommender(*read_run(path))

@@ -14,7 +14,8 @@ import safetensors.torch
 import torch
 
 from mmrec_fast._runtime.cache import digest
-from mmrec_fast._runtime.files import checksum, flush
+from mmrec_fast._runtime.files import checksum, flush, save_tensors
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.nn import TwoViewEncoder
 from mmrec_fast.recommender.curves import learning_curves
 from mmrec_fast.recommender.new_items import Anchors
@@ -26,6 +27,9 @@ MANIFEST = "run.json"
 PICTURE = "curves.png"
 _VERSION_KEY = "mmrec_fast_format"
 _USER_ENCODERS: dict[str, type[UserEncoder]] = {"map": HistoryMap, "views": TwoViewEncoder}
+
+# The folders that a run was read from or written to, each with the digest of its manifest then.
+Revisions = dict[Path, str]
 
 
 def _to_files(run: Run) -> dict[str, Any]:
@@ -92,7 +96,7 @@ def _beside(folder: Path, role: str) -> Path:
 
 @contextlib.contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
-    """Keeps other processes from the folder, and first undoes a replacement that was cut short."""
+    """Keeps readers out while a folder is swapped, and first undoes a swap that was cut short."""
     handle = os.open(folder.parent, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # some network file systems lock no folders
@@ -108,14 +112,19 @@ def _manifest(folder: Path) -> dict[str, Any]:
     file = folder / MANIFEST
     if not file.is_file():
         raise FileNotFoundError(f"{folder} is not a run: there is no {file}")
+    content = file.read_bytes()
+    if _VERSION_KEY.encode() not in content:
+        raise ValueError(
+            f"{folder} is not a run: mmrec-fast did not write {file}, or it is damaged"
+        )
     try:
-        manifest = json.loads(file.read_bytes())
+        manifest = json.loads(content)
         version = manifest[_VERSION_KEY]
         if version <= FORMAT and manifest.pop("checksum") != digest(manifest):
             raise ValueError
     except (ValueError, KeyError, TypeError):
         raise ValueError(
-            f"{file}: the run is damaged or edited. To train anew, delete the folder."
+            f"{file}: the run is damaged or edited. To train anew, choose another folder."
         ) from None
     if version > FORMAT:
         raise ValueError(
@@ -132,7 +141,7 @@ def _run_in(folder: Path) -> dict[str, Any] | None:
     return _manifest(folder)
 
 
-def _destination(path: str | os.PathLike) -> Path:
+def destination(path: str | os.PathLike) -> Path:
     folder = Path(path).resolve()
     if Path.cwd().is_relative_to(folder):
         raise ValueError(
@@ -146,25 +155,33 @@ def _destination(path: str | os.PathLike) -> Path:
 
 def existing_run(path: str | os.PathLike) -> dict[str, Any] | None:
     """The manifest of the run in a destination, or None if it is free. Anything else raises."""
-    folder = _destination(path)
+    folder = destination(path)
     with _exclusive(folder):
         return _run_in(folder)
 
 
 def already_a_run(path: str | os.PathLike) -> FileExistsError:
     return FileExistsError(
-        f"{path} already holds a run. Choose another folder, or pass --overwrite."
+        f"{path} already holds a run. Choose another folder, or pass {option('overwrite', True)}."
     )
 
 
-def write_run(run: Run, path: str | os.PathLike, overwrite: bool) -> None:
-    """Files that users have put in the folder of an earlier run stay."""
-    folder, files = _destination(path), _to_files(run)
+def write_run(run: Run, path: str | os.PathLike, overwrite: bool, revisions: Revisions) -> None:
+    """The caller holds the folder's lock. Files that users have put in the folder stay.
+
+    If the run came from this folder and another has replaced it since, nothing is written.
+    """
+    folder, files = destination(path), _to_files(run)
     new, old = _beside(folder, "new"), _beside(folder, "old")
     with _exclusive(folder):
         previous = _run_in(folder)
         if previous is not None and not overwrite:
             raise already_a_run(path)
+        if previous is not None and revisions.get(folder, digest(previous)) != digest(previous):
+            raise FileExistsError(
+                f"{path} has changed since this recommender read or wrote it, and saving would undo "
+                "that change. Load it again, or save to another folder."
+            )
         for leftover in (new, old):
             shutil.rmtree(leftover, ignore_errors=True)
         try:
@@ -175,13 +192,14 @@ def write_run(run: Run, path: str | os.PathLike, overwrite: bool) -> None:
                 shutil.copytree(folder, new, True, lambda at, _: ours if Path(at) == folder else ())
             contents = {name: content for name, content in files.items() if name != MANIFEST}
             for name, content in contents.items():
-                _write_file(new / name, content)
+                _write_file(new / name, content, folder)
             checksums = {name: checksum(new / name) for name in sorted(contents) if name != PICTURE}
             manifest = {_VERSION_KEY: FORMAT} | files[MANIFEST] | {"files": checksums}
-            _write_file(new / MANIFEST, manifest | {"checksum": digest(manifest)})
+            _write_file(new / MANIFEST, manifest | {"checksum": digest(manifest)}, folder)
             if previous is not None:
                 folder.rename(old)
             new.rename(folder)
+            revisions[folder] = digest(manifest)
             shutil.rmtree(old, ignore_errors=True)
         finally:
             shutil.rmtree(new, ignore_errors=True)
@@ -196,11 +214,11 @@ def _unshared(tensors: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _write_file(file: Path, content: Any) -> None:
+def _write_file(file: Path, content: Any, run_folder: Path) -> None:
     if file.suffix == ".safetensors":
         file.touch()
         mode = file.stat().st_mode  # save_file makes a file that only its owner can read
-        safetensors.torch.save_file(_unshared(content), file)
+        save_tensors(_unshared(content), file, run_folder)
         file.chmod(mode)
     else:
         file.write_bytes(
@@ -209,7 +227,7 @@ def _write_file(file: Path, content: Any) -> None:
     flush(file)
 
 
-def read_run(path: str | os.PathLike) -> Run:
+def read_run(path: str | os.PathLike) -> tuple[Run, Revisions]:
     folder = Path(path).resolve()
     if not folder.parent.is_dir():
         raise FileNotFoundError(f"{path} is not a run: there is no such folder")
@@ -224,4 +242,4 @@ def read_run(path: str | os.PathLike) -> Run:
             files[name] = (
                 json.loads(file.read_bytes()) if is_json else safetensors.torch.load_file(file)
             )
-    return _from_files(files)
+    return _from_files(files), {folder: digest(files[MANIFEST])}

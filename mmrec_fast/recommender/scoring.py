@@ -10,6 +10,7 @@ from torch.nn.functional import normalize, pad
 
 from mmrec_fast._runtime import checks
 from mmrec_fast._runtime.index_map import IndexMap, renumber
+from mmrec_fast.data.ids import canonical_id
 from mmrec_fast.data.interactions import SPLIT_NAMES
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import topk
@@ -18,15 +19,25 @@ from mmrec_fast.recommender.run import Run
 Ids = Iterable[Any] | str | int
 
 
-def id_list(ids: Ids) -> list[str]:
-    """One ID or several, as text."""
+def id_list(ids: Ids) -> list[Any]:
+    """One ID or several, as a list."""
     ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    return [str(ids)] if isinstance(ids, str) or not isinstance(ids, Iterable) else [*map(str, ids)]
+    return [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else [*ids]
+
+
+def _numbers_of(ids: list[str]) -> dict[str, int]:
+    """A run may have been stored with IDs such as 11.0, which are found by either spelling."""
+    numbers = {name: number for number, name in enumerate(ids)}
+    for number, name in enumerate(ids):
+        if "." in name or "+" in name:
+            numbers.setdefault(canonical_id(name), number)
+    return numbers
 
 
 def _look_up(ids: Ids, numbers: Mapping[str, int], kind: str, hint: str = "") -> Tensor:
+    names = [name if name in numbers else canonical_id(name) for name in map(str, id_list(ids))]
     try:
-        return torch.tensor([numbers[name] for name in id_list(ids)], dtype=torch.int64)
+        return torch.tensor([numbers[name] for name in names], dtype=torch.int64)
     except KeyError as error:
         raise ValueError(
             f"there is no {kind} {error} in this run (IDs look like {next(iter(numbers))!r}){hint}"
@@ -64,11 +75,11 @@ class Scorer:
 
     @cached_property
     def user_numbers(self) -> dict[str, int]:
-        return {user: row for row, user in enumerate(self.run.user_ids)}
+        return _numbers_of(self.run.user_ids)
 
     @cached_property
     def item_numbers(self) -> dict[str, int]:
-        return {item: row for row, item in enumerate(self.run.item_ids)}
+        return _numbers_of(self.run.item_ids)
 
     @cached_property
     def seen(self) -> Graph:

@@ -17,7 +17,7 @@ from mmrec_fast.graph import Graph
 from mmrec_fast.models import Settings, model_named
 from mmrec_fast.ops import topk
 from mmrec_fast.ops.device import choose_device
-from mmrec_fast.studies.folder import Folder
+from mmrec_fast.studies.folder import Folder, lock
 from mmrec_fast.studies.report import Comparison, summarise
 from mmrec_fast.training.checkpoint import Checkpoint
 from mmrec_fast.training.job import Job, SharedTrainingSets, dataset_for
@@ -80,6 +80,7 @@ def compare(
     resume: bool = False,
     device: str | torch.device = "auto",
     progress: bool | None = None,
+    memory_check: bool = True,
     **settings: Any,
 ) -> Comparison:
     """Trains each model with each seed, and summarises their test figures.
@@ -104,28 +105,37 @@ def compare(
     ]
     if not numbers:
         raise ValueError(f"seeds must be at least one, got {seeds!r}")
-    folder, where = Folder(out, "comparison.json", resume, overwrite), choose_device(device)
-    data = dataset_for(kinds[0], data)
-    if not make_evaluator(data.splits, data.shape, ["test"]).populations["test"]:
-        raise ValueError("there are too few test rows to compare on")
-    if not models and not data.modalities:
-        contenders = {label: c for label, c in contenders.items() if label not in _NEED_CONTENT}
+    with lock(out):
+        folder, where = Folder(out, "comparison.json", resume, overwrite), choose_device(device)
+        data = dataset_for(kinds[0], data)
+        if not make_evaluator(data.splits, data.shape, ["test"]).populations["test"]:
+            raise ValueError("there are too few test rows to compare on")
+        if not models and not data.modalities:
+            contenders = {label: c for label, c in contenders.items() if label not in _NEED_CONTENT}
 
-    done: dict[str, dict[str, Any]] = folder.saved.get("runs", {})
-    results: dict[str, list[dict[str, Any]]] = {label: [] for label in contenders}
-    shared: SharedTrainingSets = {}
-    for label, (name, changes) in contenders.items():
-        for seed in numbers:
-            chosen = model_named(name).settings_type.build(changes | {"seed": seed})
-            job = Job.create(name, data, chosen, where, show_progress=progress, shared=shared)
-            if (key := digest(job.description())) not in done:
-                log.info("%s, seed %d", label, seed)
-                done[key] = {"model": label, "seed": seed} | _measure(job)
-                folder.save({"runs": done})
-            results[label].append(_unpacked(done[key]))
-    comparison = summarise(results)
-    folder.write("comparison.md", comparison.markdown().encode())
-    folder.write("comparison.csv", comparison.csv().encode())
-    if out is not None and (chart := comparison.chart()):
-        folder.write("comparison.png", chart)
-    return comparison
+        done: dict[str, dict[str, Any]] = folder.saved.get("runs", {})
+        results: dict[str, list[dict[str, Any]]] = {label: [] for label in contenders}
+        shared: SharedTrainingSets = {}
+        for label, (name, changes) in contenders.items():
+            for seed in numbers:
+                chosen = model_named(name).settings_type.build(changes | {"seed": seed})
+                job = Job.create(
+                    name,
+                    data,
+                    chosen,
+                    where,
+                    show_progress=progress,
+                    memory_check=memory_check,
+                    shared=shared,
+                )
+                if (key := digest(job.description())) not in done:
+                    log.info("%s, seed %d", label, seed)
+                    done[key] = {"model": label, "seed": seed} | _measure(job)
+                    folder.save({"runs": done})
+                results[label].append(_unpacked(done[key]))
+        comparison = summarise(results)
+        folder.write("comparison.md", comparison.markdown().encode())
+        folder.write("comparison.csv", comparison.csv().encode())
+        if out is not None and (chart := comparison.chart()):
+            folder.write("comparison.png", chart)
+        return comparison

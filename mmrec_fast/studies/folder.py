@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from mmrec_fast._runtime.files import replacing
+from mmrec_fast._runtime.files import locked, replacing
+from mmrec_fast._runtime.spelling import option
 
 _FORMAT = 1
 
@@ -22,15 +25,19 @@ class Folder:
         if self.file is None:
             if resume:
                 raise ValueError("resume needs out, the folder whose study to carry on")
-        elif not self.file.exists():
-            if self.file.parent.exists() and any(
-                not p.name.startswith(".") for p in self.file.parent.iterdir()
-            ):
-                raise FileExistsError(f"{path} exists and has no {name}. Choose another folder.")
+        elif not _is_a_study(self.file):
+            folder = self.file.parent
+            if folder.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+                raise FileExistsError(
+                    f"{path} exists and holds no study of this kind. Choose another folder."
+                )
         elif resume:
             self.saved = _read(self.file)
         elif not overwrite:
-            raise FileExistsError(f"{self.file} exists. Pass --resume to carry on, or --overwrite.")
+            raise FileExistsError(
+                f"{self.file} exists. Pass {option('resume', True)} to carry on, or "
+                f"{option('overwrite', True)}."
+            )
 
     def save(self, facts: dict[str, Any]) -> None:
         if self.file is not None:
@@ -43,12 +50,24 @@ class Folder:
                 partial.write_bytes(content)
 
 
+def lock(path: str | os.PathLike | None) -> AbstractContextManager[None]:
+    """Refuses a second study in the same folder."""
+    return nullcontext() if path is None else locked(path, wait=False)
+
+
+def _is_a_study(file: Path) -> bool:
+    """By how `save` begins it, so that a user's file of the same name is never replaced."""
+    return file.is_file() and re.match(rb'\{\s*"format": \d+', file.read_bytes()) is not None
+
+
 def _read(file: Path) -> dict[str, Any]:
     try:
         facts = json.loads(file.read_bytes())
         newer = facts["format"] > _FORMAT
     except (ValueError, KeyError, TypeError):
-        raise ValueError(f"{file} is damaged. Pass --overwrite to start again.") from None
+        raise ValueError(
+            f"{file} is damaged. Pass {option('overwrite', True)} to start again."
+        ) from None
     if newer:
         raise ValueError(f"{file} is from a newer release. Upgrade mmrec-fast.")
     return facts

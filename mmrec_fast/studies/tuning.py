@@ -14,7 +14,7 @@ from mmrec_fast._runtime.extras import require
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.models import model_named
 from mmrec_fast.ops.device import choose_device
-from mmrec_fast.studies.folder import Folder
+from mmrec_fast.studies.folder import Folder, lock
 from mmrec_fast.studies.space import Range, ask, grid, parse_space
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job, dataset_for
@@ -66,6 +66,7 @@ def tune(
     resume: bool = False,
     device: str | torch.device = "auto",
     progress: bool | None = None,
+    memory_check: bool = True,
     **settings: Any,
 ) -> dict[str, Any]:
     """Returns the `metric`, the `trials`, and the `best` one's settings, as keywords for `fit`.
@@ -86,58 +87,67 @@ def tune(
         require(
             "optuna",
             "a search over ranges, or with a number of trials,",
-            alternative="A grid, such as --over layers=2,3, does not need it.",
+            alternative="A grid of choices does not need it.",
         )
         trials = checks.whole_number("trials", _TRIALS if trials is None else trials, 1)
-    folder, where = Folder(out, "tuning.json", resume, overwrite), choose_device(device)
-    data = dataset_for(model_type, data)
-    first = Job.create(model, data, base, where, shared={})
-    validator = first.training_set(holdout=first.needs_holdout).validator
-    if not validator.populations["valid"]:
-        raise ValueError("there are too few validation rows to tune on")
+    with lock(out):
+        folder, where = Folder(out, "tuning.json", resume, overwrite), choose_device(device)
+        data = dataset_for(model_type, data)
+        first = Job.create(model, data, base, where, shared={})
+        validator = first.training_set(holdout=first.needs_holdout).validator
+        if not validator.populations["valid"]:
+            raise ValueError("there are too few validation rows to tune on")
 
-    study = digest(
-        first.description(),
-        [searched, [type(v).__name__ for v in searched.values()], [*searched], bool(points)],
-    )
-    if folder.saved.get("study", study) != study:
-        raise ValueError(f"{folder.file} is of other data, settings or values. Repeat its command.")
-    done: list[dict[str, Any]] = folder.saved.get("trials", [])
-
-    def facts() -> dict[str, Any]:
-        sound = [trial for trial in done if trial["state"] != "diverged"]
-        best = max(sound, key=lambda trial: trial["score"])["settings"] if sound else None
-        return {
-            "study": study,
-            "model": first.model,
-            "metric": validator.stopping_metric,
-            "best": best,
-            "trials": done,
-        }
-
-    while len(done) < trials:
-        judge = None if points else ask(searched, done, base.seed)
-        values = points[len(done)] if points else judge.params  # type: ignore[union-attr]
-        chosen = settings | {
-            k: float(f"{v:.3g}")
-            if judge and isinstance(searched[k], Range) and isinstance(v, float)
-            else v
-            for k, v in values.items()
-        }
-        decided = kind.build(chosen).for_data(data)
-        if decided.table_decay is None:  # a trial is one training, with no search of its own
-            chosen["table_decay"] = decided.first_decay(data)
-        log.info(
-            "Trial %d of %d: %s",
-            len(done) + 1,
-            trials,
-            " ".join(f"{k}={chosen[k]}" for k in values),
+        study = digest(
+            first.description(),
+            [searched, [type(v).__name__ for v in searched.values()], [*searched], bool(points)],
         )
-        job = Job.create(
-            model, data, kind.build(chosen), where, show_progress=progress, shared=first.shared
-        )
-        done.append({"values": values, "settings": chosen} | _attempt(job, judge))
-        folder.save(facts())
-    if facts()["best"] is None:
-        raise ValueError("the loss diverged in every trial. Search lower learning rates.")
-    return facts()
+        if folder.saved.get("study", study) != study:
+            raise ValueError(
+                f"{folder.file} is of other data, settings or values. Repeat its command."
+            )
+        done: list[dict[str, Any]] = folder.saved.get("trials", [])
+
+        def facts() -> dict[str, Any]:
+            sound = [trial for trial in done if trial["state"] != "diverged"]
+            best = max(sound, key=lambda trial: trial["score"])["settings"] if sound else None
+            return {
+                "study": study,
+                "model": first.model,
+                "metric": validator.stopping_metric,
+                "best": best,
+                "trials": done,
+            }
+
+        while len(done) < trials:
+            judge = None if points else ask(searched, done, base.seed)
+            values = points[len(done)] if points else judge.params  # type: ignore[union-attr]
+            chosen = settings | {
+                k: float(f"{v:.3g}")
+                if judge and isinstance(searched[k], Range) and isinstance(v, float)
+                else v
+                for k, v in values.items()
+            }
+            decided = kind.build(chosen).for_data(data)
+            if decided.table_decay is None:  # a trial is one training, with no search of its own
+                chosen["table_decay"] = decided.first_decay(data)
+            log.info(
+                "Trial %d of %d: %s",
+                len(done) + 1,
+                trials,
+                " ".join(f"{k}={chosen[k]}" for k in values),
+            )
+            job = Job.create(
+                model,
+                data,
+                kind.build(chosen),
+                where,
+                show_progress=progress,
+                memory_check=memory_check,
+                shared=first.shared,
+            )
+            done.append({"values": values, "settings": chosen} | _attempt(job, judge))
+            folder.save(facts())
+        if facts()["best"] is None:
+            raise ValueError("the loss diverged in every trial. Search lower learning rates.")
+        return facts()

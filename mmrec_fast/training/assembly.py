@@ -55,11 +55,12 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
 
     encoder, view = _user_encoder(model), model.training_set.view
     _fold_in_untrained_users(model.tables, encoder, data)
+    encoders = {name: m.encoder for name, m in data.modalities.items() if m.encoder}
     trained_rows = {"trained_users": view.users.numbers, "trained_items": view.items.numbers}
     return Run(
         model=job.model,
         settings=checkpoint.description["settings"] | {"table_decay": best.table_decay},
-        source=checkpoint.description["source"],
+        source=checkpoint.description["source"] | {"encoders": encoders},
         metrics=metrics,
         user_ids=list(data.user_ids),
         item_ids=list(data.item_ids),

@@ -3,18 +3,19 @@
 import contextlib
 import json
 import os
+import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from mmrec_fast._runtime import pages
 from mmrec_fast._runtime.cache import digest
-from mmrec_fast._runtime.files import replacing
+from mmrec_fast._runtime.files import replacing, save_tensors
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup
 from mmrec_fast.models.settings import as_flag_value
 from mmrec_fast.training.trainer import Trainer
@@ -86,6 +87,26 @@ def checkpoint_path(out: str | os.PathLike) -> Path:
     return folder.with_name(f"{folder.name}.checkpoint")
 
 
+def require_usable(path: Path, *, may_exist: bool) -> None:
+    """A job replaces and then removes its checkpoint, so a file of that name must be one of ours."""
+    if not path.exists():
+        return
+    header = b""
+    if path.is_file():
+        with path.open("rb") as file:
+            header = file.read(64)
+    if not re.match(rb'.{8}\{"__metadata__":\{"(facts|checksum)":', header, re.DOTALL):
+        raise FileExistsError(
+            f"{path} is where this job would keep its checkpoint, but mmrec-fast did not write it, "
+            "or it is damaged. Move it, or choose another run folder."
+        )
+    if not may_exist:
+        raise FileExistsError(
+            f"{path} holds an unfinished job. Pass {option('resume', True)} to finish it, or "
+            f"{option('overwrite', True)}."
+        )
+
+
 class Checkpoint:
     """A job's trials so far, and the epochs of its refit. With a `path`, they are kept in that file.
 
@@ -128,7 +149,12 @@ class Checkpoint:
             trials = [[t.table_decay, t.history, t.best_epoch] for t in self.trials]
             facts = json.dumps([_FORMAT, self.description, trials, self.refit_epochs])
             with replacing(self.path) as partial:
-                save_file(tensors, partial, {"facts": facts, "checksum": _checksum(facts, tensors)})
+                save_tensors(
+                    tensors,
+                    partial,
+                    self.path,
+                    {"facts": facts, "checksum": _checksum(facts, tensors)},
+                )
         if any(x.nbytes >= pages.MAPPED_FROM_BYTES for x in trainer.parameters.values()):
             pages.release()
         self.due = started + 10 * (time.perf_counter() - started)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.launch import is_distributed, local_rank_and_size
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.distributed import SINGLE_PROCESS, PeerError, ProcessGroup, init_process_group
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.training.trainer import Trainer
@@ -21,7 +22,7 @@ def _local_device(wanted: str | torch.device) -> torch.device:
         if gpus < processes:
             raise ValueError(
                 f"{processes} processes need a GPU each, but this machine has {gpus}. "
-                "Lower --nproc-per-node, or pass --device cpu."
+                f"Lower torchrun's --nproc-per-node, or pass {option('device', 'cpu')}."
             )
         torch.cuda.set_device(index)
     device = choose_device(wanted)
@@ -44,7 +45,7 @@ def join_processes(wanted: str | torch.device) -> tuple[torch.device, ProcessGro
         if len(set(gpus)) < len(gpus):
             raise ValueError(
                 f"several of the {group.size} processes were given the same GPU. "
-                "Pass --device cuda, with no number, and each takes the GPU of its rank."
+                f"Pass {option('device', 'cuda')}, with no number, and each takes the GPU of its rank."
             )
     return device, group
 

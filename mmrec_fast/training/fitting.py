@@ -9,17 +9,21 @@ from typing import Any
 import torch
 
 from mmrec_fast._runtime.cache import digest
+from mmrec_fast._runtime.files import locked
+from mmrec_fast._runtime.launch import is_main_process
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.distributed import SINGLE_PROCESS, PeerError
 from mmrec_fast.models import model_named
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.recommender import Recommender, load
-from mmrec_fast.recommender.run_format import already_a_run, existing_run
+from mmrec_fast.recommender.run_format import already_a_run, destination, existing_run, write_run
 from mmrec_fast.training.assembly import run_job
 from mmrec_fast.training.checkpoint import (
     Checkpoint,
     checkpoint_path,
     differences,
+    require_usable,
     resumed_settings,
 )
 from mmrec_fast.training.distributed import join_processes, require_same_job
@@ -38,6 +42,7 @@ def fit(
     device: str | torch.device = "auto",
     progress: bool | None = None,
     distributed: bool = True,
+    memory_check: bool = True,
     **settings: Any,
 ) -> Recommender:
     """Trains the named model with early stopping, evaluates it, and refits it if the split is ours.
@@ -45,59 +50,88 @@ def fit(
     `data` is a `Dataset`, what `load_dataset` takes, or a function that is called for one once the
     other arguments have been checked. Other keywords are the model's settings. With `out`, the run is
     saved there, and `resume` carries on from its checkpoint if there is one. The progress bar shows
-    on a terminal, unless `progress` says otherwise.
+    on a terminal, unless `progress` says otherwise. `memory_check=False` runs a job that is estimated
+    not to fit in memory.
 
     Under torchrun the processes train the one model together, unless `distributed` is false. Each
     gets the recommender, and the first saves it.
     """
     model_type = model_named(model)
     chosen = model_type.settings_type.build(settings)
-    saved = path = None
-    if out is not None:
-        saved, path = existing_run(out), checkpoint_path(out)
-        if saved and not (overwrite or resume):
-            raise already_a_run(out)
-        if path.exists() and not (overwrite or resume):
-            raise FileExistsError(
-                f"{path} holds an unfinished job. Pass --resume to finish it, or --overwrite."
-            )
-        if resume:
-            earlier = resumed_settings(model.lower(), None if overwrite else saved, path)
-            chosen = model_type.settings_type.build(earlier | settings)
-    elif resume:
+    if out is None and resume:
         raise ValueError("resume needs out, the run folder whose job to carry on")
-    where, group = (
-        join_processes(device) if distributed else (choose_device(device), SINGLE_PROCESS)
-    )
+    with contextlib.ExitStack() as stack:
+        finished = path = None
+        if out is not None:
+            if not distributed or is_main_process():
+                stack.enter_context(locked(destination(out), wait=False))
+            finished, path = existing_run(out), checkpoint_path(out)
+            if finished and not (overwrite or resume):
+                raise already_a_run(out)
+            require_usable(path, may_exist=overwrite or resume)
+            if resume:
+                earlier = resumed_settings(model.lower(), None if overwrite else finished, path)
+                chosen = model_type.settings_type.build(earlier | settings)
 
-    show = progress if group.is_main else False
-    job = Job.create(
-        model, dataset_for(model_type, data), chosen, where, show_progress=show, group=group
-    )
-    description = job.description()
-    require_same_job(group, digest(description), bool(saved), resume and path and path.exists())
-    checkpoint = Checkpoint(description, path, group)
-    if out is not None and saved and resume:
-        if not (other := differences(saved, description)):
-            log.info("%s is already finished", out)
-            with contextlib.suppress(ValueError):  # the checkpoint of some other job stays
-                checkpoint.load()
-                checkpoint.remove()
+        where, group = (
+            join_processes(device) if distributed else (choose_device(device), SINGLE_PROCESS)
+        )
+        job = Job.create(
+            model,
+            dataset_for(model_type, data),
+            chosen,
+            where,
+            show_progress=progress if group.is_main else False,
+            memory_check=memory_check,
+            group=group,
+        )
+        checkpoint = Checkpoint(job.description(), path, group)
+        has_checkpoint = resume and path is not None and path.exists()
+        require_same_job(group, digest(checkpoint.description), bool(finished), has_checkpoint)
+        if (
+            out is not None
+            and finished
+            and resume
+            and _is_finished(finished, checkpoint, out, overwrite)
+        ):
             return load(out)
-        if not overwrite:
-            raise FileExistsError(
-                f"{out} holds a finished run, made with {other}. Choose another folder, or pass --overwrite."
-            )
-    if resume:
+        if resume:
+            checkpoint.load()
+        return _train_and_save(job, checkpoint, out, overwrite)
+
+
+def _is_finished(
+    manifest: dict[str, Any], checkpoint: Checkpoint, out: str | os.PathLike, overwrite: bool
+) -> bool:
+    """Whether the run in `out` is this job's. Another job's run is an error without `overwrite`."""
+    if other := differences(manifest, checkpoint.description):
+        if overwrite:
+            return False
+        raise FileExistsError(
+            f"{out} holds a finished run, made with {other}. Choose another folder, or pass "
+            f"{option('overwrite', True)}."
+        )
+    log.info("%s is already finished", out)
+    with contextlib.suppress(ValueError):  # the checkpoint of some other job stays
         checkpoint.load()
+        checkpoint.remove()
+    return True
+
+
+def _train_and_save(
+    job: Job, checkpoint: Checkpoint, out: str | os.PathLike | None, overwrite: bool
+) -> Recommender:
     if checkpoint.epochs:
         log.info("Resuming after %d epochs", checkpoint.epochs)
     try:
         rec = Recommender(run_job(job, checkpoint))
-        if out is not None and group.is_main:
-            rec.save(out, overwrite=overwrite)
+        if out is not None and job.group.is_main:
+            write_run(rec.run, out, overwrite, rec.revisions)
     except (KeyboardInterrupt, PeerError):
-        log.warning("Interrupted.%s", " The same command with --resume carries on." if out else "")
+        log.warning(
+            "Interrupted.%s",
+            f" The same job with {option('resume', True)} carries on." if out else "",
+        )
         raise
     checkpoint.remove()
     return rec

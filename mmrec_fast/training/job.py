@@ -42,6 +42,7 @@ class Job:
     settings: Settings  # with every automatic value decided, except a decay that is to be searched
     device: torch.device
     show_progress: bool | None = None
+    memory_check: bool = True
     group: ProcessGroup = SINGLE_PROCESS
     # The jobs of a study share their training sets, and so their graphs. A lone job keeps none.
     shared: SharedTrainingSets | None = None
@@ -71,7 +72,11 @@ class Job:
         source = {
             "fingerprint": self.data.fingerprint(),
             "split": self.data.split,
-            "encoders": {name: m.encoder for name, m in self.data.modalities.items() if m.encoder},
+            "encoders": {  # without the probes, whose last digits differ from machine to machine
+                name: {key: value for key, value in m.encoder.items() if key != "probe"}
+                for name, m in self.data.modalities.items()
+                if m.encoder
+            },
             "min_rating": self.data.min_rating,
             "item_column": self.data.options.item_column,
             "searched": ["table_decay"] if self.searches_decay else [],

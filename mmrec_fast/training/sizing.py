@@ -10,6 +10,7 @@ import psutil
 import torch
 
 from mmrec_fast._runtime.launch import local_rank_and_size
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.features.neighbors import is_approximate
 from mmrec_fast.models.content import ContentSettings, NeighborSettings
 from mmrec_fast.training.job import Job
@@ -77,11 +78,11 @@ def require_room(job: Job) -> None:
         group.all_gather_object(free_bytes(device) / (sharing if device.type == "cpu" else 1))
     )
     where = "on the GPU" if device.type == "cuda" else "of memory"
-    if needed > free:
+    if needed > free and job.memory_check:
         raise MemoryError(
             f"this job needs about {needed / 2**30:,.1f} GiB {where}, and {free / 2**30:,.1f} GiB "
-            "is free. Lower width, keep fewer users and items with --core, or share the users out "
-            "among more machines or GPUs with torchrun."
+            f"is free. Lower width, keep fewer users and items with {option('core')}, or share the users out "
+            f"among more machines or GPUs with torchrun. To try anyway, pass {option('memory_check', False)}."
         )
     if needed > 2**30:
         log.info("Training will take about %.1f GiB %s, beside the data", needed / 2**30, where)

@@ -1,5 +1,6 @@
 """Through real pretrained models, where the extras are installed and the models can be had."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -71,7 +72,13 @@ def test_from_texts_to_new_items(tmp_path, capsys, monkeypatch):
         encoders.encode_texts({"a": "one", "b": "six"}, TEXT_ENCODER, "cpu").values[1] != first[1]
     ).any()
 
-    rec.run.source["encoders"]["text"]["weights"] = "other"
+    stored = rec.run.source["encoders"]["text"]
+    stored["weights"] = "as another release of a library loads them"
+    rec.add_items(["still fine"], texts=["mug"])
+    stored["probe"].reverse()
+    with pytest.raises(ValueError, match="has changed since"):
+        rec.add_items(["newest"], texts=["cup"])
+    del stored["probe"]
     with pytest.raises(ValueError, match="has changed since"):
         rec.add_items(["newest"], texts=["cup"])
     with pytest.raises(ValueError, match="cannot load the text encoder"):
@@ -100,3 +107,54 @@ def test_from_image_files_to_new_items(tmp_path, said):
     rec = mf.fit("upgcn", data, epochs=30, patience=30, neighbors=3)
     rec.add_items(["round", "square"], images=[tmp_path / "12.png", tmp_path / "13.png"])
     assert rec.recommend(["0", "1"], 1, allow=["round", "square"]).items == [["round"], ["square"]]
+
+
+def test_e5_gets_its_prefix_unless_the_run_had_none():
+    require_model("sentence_transformers", name := "intfloat/e5-small-v2")
+    model = pytest.importorskip("sentence_transformers").SentenceTransformer(name, device="cpu")
+    vectors = encoders.encode_texts({"a": "boots"}, name, "cpu")
+    torch.testing.assert_close(vectors.values, model.encode(["query: boots"]))
+    earlier = encoders.encode_texts(
+        {"a": "boots"}, name, "cpu", {"weights": vectors.encoder["weights"]}
+    )
+    torch.testing.assert_close(earlier.values, model.encode(["boots"]))
+
+
+def test_clip_gives_its_projected_vectors_unless_the_run_had_others(tmp_path):
+    transformers, pil = pytest.importorskip("transformers"), pytest.importorskip("PIL.Image")
+    tiny = {
+        "hidden_size": 16,
+        "intermediate_size": 16,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    model = transformers.CLIPModel(
+        transformers.CLIPConfig(text_config=tiny, vision_config=tiny, projection_dim=5)
+    )
+    model.save_pretrained(folder := tmp_path / "clip")
+    (processor := transformers.CLIPImageProcessor()).save_pretrained(folder)
+    (picture := pil.radial_gradient("L").convert("RGB")).save(tmp_path / "a.png")
+    pixels = processor([picture], return_tensors="pt")["pixel_values"]
+    expected = model(pixel_values=pixels, input_ids=torch.zeros(1, 1).long()).image_embeds
+
+    images = {"a": tmp_path / "a.png"}
+    vectors = encoders.encode_images(images, folder, "cpu")
+    torch.testing.assert_close(torch.from_numpy(vectors.values), expected)
+    earlier = encoders.encode_images(images, folder, "cpu", {"weights": vectors.encoder["weights"]})
+    assert earlier.values.shape == (1, 16)
+
+
+def test_a_16_bit_picture_keeps_its_greys(tmp_path):
+    greys = np.arange(256).reshape(16, 16)
+    pytest.importorskip("PIL.Image").fromarray((257 * greys).astype(np.uint16)).save(
+        tmp_path / "a.png"
+    )
+    assert (np.asarray(encoders.open_picture(tmp_path / "a.png"))[:, :, 1] == greys).all()
+
+
+def test_loading_an_encoder_leaves_the_progress_bars_alone():
+    require_model("sentence_transformers", TEXT_ENCODER)
+    bars = pytest.importorskip("transformers").utils.logging
+    bars.enable_progress_bar()
+    encoders.encode_texts({"a": "one"}, TEXT_ENCODER, "cpu")
+    assert bars.is_progress_bar_enabled()

@@ -79,7 +79,7 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_spellings(tmp_path, spelling):
-    assert_clean(load(tmp_path, SPELLINGS[spelling]))
+    assert_clean(load(tmp_path, SPELLINGS[spelling], "ratings.csv"))
 
 
 def test_formats(tmp_path):
@@ -166,9 +166,9 @@ def test_lightgcn_folders(tmp_path):
         (
             "Kunde,Artikel\na,b\n",
             "log.csv",
-            'no user column among "Kunde", "Artikel". Name it with --user-column',
+            'no user column among "Kunde", "Artikel". Name it with `user_column`',
         ),
-        ("user,item\né,b\n".encode("latin-1"), "log.csv", "not utf-8 text.*--encoding"),
+        ("user,item\né,b\n".encode("latin-1"), "log.csv", "not utf-8 text.*encoding="),
         ('user,item\na,b\na,"c\na,d\n', "log.csv", "line 3: a quote is left open"),
         (text(point=","), "log.csv", "60 rows, such as line 2, do not have 4 cells"),
         ("user,item,rating\na,b,good\n", "log.csv", 'rating must be a number, got "good"'),

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 import mmrec_fast as mf
-from mmrec_fast.data.splits import scale_middle
+from mmrec_fast.data.likes import scale_middle
+from mmrec_fast.data.splits import merge_splits
+from python_tests.data.logs import PAIRS, ROWS
 from python_tests.helpers import named_splits
 
 
@@ -25,16 +27,50 @@ def test_the_random_split_follows_the_protocol():
     assert named_splits(load(rows[::-1] * 2)) == splits != named_splits(load(rows, split_seed=1))
 
 
-def test_repeats_keep_the_latest_rating_and_the_earliest_date():
+def test_repeats_keep_the_latest_rating_and_the_date_of_the_first_like():
     rows = [("a", "soured", 5, 1), ("a", "soured", 1, 9), ("a", "soured", None, 10)]
-    rows += [("a", "grew", 1, 2), ("a", "grew", 5, 99), ("a", "middle", 4, 5), ("a", "last", 4, 6)]
-    splits = named_splits(load(rows, "rating", "time", split="last"))
+    rows += [
+        ("a", "grew", 1, 2),
+        ("a", "grew", 5, 99),
+        ("a", "first", 4, 5),
+        ("a", "first", 4, 100),
+    ]
+    splits = named_splits(load([*rows, ("a", "middle", 4, 6)], "rating", "time", split="last"))
     assert [item for pairs in splits.values() for _, item in pairs] == [
-        "grew",
+        "first",
         "middle",
-        "last",
+        "grew",
         "soured",
     ]
+
+
+@pytest.mark.parametrize(("column", "good", "bad"), [("rating", 5, 1), ("quantity", 1, -1)])
+def test_no_training_pair_depends_on_a_later_row(column, good, bad):
+    rows = [(user, item, good, day) for user, item, day in ROWS]
+    rows += [
+        (1, "grew", bad, 0),
+        (1, "soured", good, 0),
+        (1, "grew", good, 99),
+        (1, "soured", bad, 99),
+    ]
+    data = load(rows, column, "time")
+    splits = named_splits(data)
+    assert {("1", "soured"), ("1", "grew")} & splits["train"] == {("1", "soured")}
+    assert ("1", "grew") in splits["test"]
+    assert named_splits(merge_splits(data))["train"] == PAIRS | {("1", "grew")}
+
+
+def test_a_rating_is_dated_by_its_own_row():
+    rows = [(user, item, 1 + day % 5, day) for user, item, day in ROWS]
+    data = load(
+        [*rows, (1, "x", 1, 0), (1, "x", 5, 99)], "rating", "time", split="time", protocol="ratings"
+    )
+    assert ("1", "x") in named_splits(data)["test"]
+
+
+def test_a_log_of_few_dates_is_still_cut_by_date():
+    data = load([(user, item, day // 9) for user, item, day in ROWS if day < 27], "time")
+    assert (data.split, [data.counts[n] for n in ("train", "valid", "test")]) == ("time", [9, 9, 9])
 
 
 def test_users_who_never_overlap_in_time_are_cut_one_by_one(said):
@@ -43,6 +79,7 @@ def test_users_who_never_overlap_in_time_are_cut_one_by_one(said):
     )
     assert named_splits(data)["test"] == {(str(user), "9") for user in range(10)}
     assert "each user's rows" in said()
+    assert data.split == "user-time"
 
 
 def test_a_given_split_is_taken_as_it_is():
@@ -92,5 +129,5 @@ def test_bad_options(options, message):
 
 
 def test_one_wild_rating_does_not_set_the_scale():
-    with pytest.raises(ValueError, match=r"go up to 99.*--min-rating"):
+    with pytest.raises(ValueError, match=r"go up to 99.*min_rating"):
         load([("a", item, 1 + item % 5) for item in range(100)] + [("b", 0, 99)], "rating")

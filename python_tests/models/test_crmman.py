@@ -74,7 +74,7 @@ def test_binary_labels_are_taken_as_they_are():
     "change", [lambda log: log.drop(columns="rating"), lambda log: log.assign(rating=5)]
 )
 def test_a_log_without_dislikes_is_refused(frames, change):
-    with pytest.raises(ValueError, match=r"likes and dislikes.*--model smoothgcn"):
+    with pytest.raises(ValueError, match=r'likes and dislikes.*model="smoothgcn"'):
         mf.fit("crmman", mf.load_dataset(change(frames[0])))
 
 

@@ -122,3 +122,36 @@ def test_the_layer_is_pygs(real_device, concat):
     )
     for name, parameter in theirs.named_parameters():
         assert_matches(ours.get_parameter(name).grad, parameter.grad)
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e5, 1e7])
+def test_large_scores_that_lie_close_together(device, offset):
+    """They are whole numbers, so their sums are exact, and only the normaliser is rounded."""
+    graph, dense = random_graph(30, 20, 200, device)
+    scores = [offset + torch.randint(4, (30, 2)), torch.randint(4, (20, 2)).float()]
+
+    def twin(x, column_scores):
+        logits = column_scores.T[:, None, :].expand(2, 30, 20).masked_fill(dense == 0, -1e300)
+        return torch.einsum("hrc,chw->rhw", logits.softmax(2) * (dense != 0), x)
+
+    def ours(x, column_scores):
+        return mf.gat(graph, x, scores[0].to(device), column_scores)
+
+    assert_same_function(ours, twin, [torch.randn(20, 2, 5), scores[1]], device)
+
+
+def test_an_edge_index_runs_from_source_to_target():
+    graph = mf.Graph.from_edge_index([[0, 0], [1, 2]], (1, 3), norm=None)
+    assert mf.spmm(graph, torch.ones(1, 1)).tolist() == [[0], [1], [1]]
+
+
+def test_edges_given_at_the_call_are_used_as_pyg_uses_them():
+    conv = pytest.importorskip("torch_geometric.nn").GATConv(4, 3, heads=2)
+    layer = mf.nn.GraphAttention(mf.Graph.from_edges([0], [1], (9, 9), norm=None), 4, 3, heads=2)
+    layer.load_state_dict(conv.state_dict())
+    x, edge_index = torch.randn(9, 4), torch.randint(9, (2, 30)).unique(dim=1)
+    torch.testing.assert_close(layer(x, edge_index), conv(x, edge_index))
+    with pytest.raises(ValueError, match="repeats an edge"):
+        layer(x, edge_index.repeat(1, 2))
+    with pytest.raises(ValueError, match="Give a seed as seed="):
+        layer(x, 3)

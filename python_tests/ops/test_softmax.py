@@ -120,3 +120,19 @@ def test_a_second_derivative_is_refused():
     (grad,) = torch.autograd.grad(mf.softmax_loss(u, i, graph), u, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivative"):
         (grad.sum() + u.sum()).backward()
+
+
+@pytest.mark.parametrize("scale", [1e2, 1e4, 1e8])
+@pytest.mark.parametrize("width", [3, 64])
+def test_huge_scores(device, scale, width):
+    graph, dense = random_graph(40, 70, 300, device)
+    tables = [scale * torch.randn(size, width) for size in (40, 70)]
+    theirs = [x.double().requires_grad_() for x in tables]
+    ours = [x.to(device).requires_grad_() for x in tables]
+    loss = mf.softmax_loss(*ours, graph)
+    expected = twins.softmax_loss(*theirs, dense != 0, torch.arange(40), None)
+    assert_matches(loss, expected)
+    for got, reference in zip(
+        torch.autograd.grad(loss, ours), torch.autograd.grad(expected, theirs), strict=True
+    ):
+        assert_matches(got, reference)

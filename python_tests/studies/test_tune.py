@@ -50,7 +50,7 @@ def test_optuna_prunes_and_resumes_as_if_it_never_stopped(shop, tmp_path, monkey
     monkeypatch.setattr(tuning, "_attempt", stopping)
     with pytest.raises(KeyboardInterrupt):
         study(out=tmp_path / "study")
-    with pytest.raises(FileExistsError, match="--resume"):
+    with pytest.raises(FileExistsError, match="resume=True"):
         study(out=tmp_path / "study")
     with pytest.raises(ValueError, match="other data, settings or values"):
         study(out=tmp_path / "study", resume=True, l2=1)

@@ -113,9 +113,7 @@ def test_when_one_is_killed_the_other_says_so_and_the_job_resumes(
             process.communicate()
     assert processes[1 - victim].returncode == 1
     assert "--resume carries on" in message
-    assert message.endswith(
-        "error: another process of this job has stopped, or cannot be reached\n"
-    )
+    assert message.splitlines()[-1].startswith("error: another process of this job has stopped: ")
     if resumed_by == "two":
         done = torchrun(*command, "--resume")
         assert (done.stderr.count("Resuming after"), done.stdout.count("Saved in")) == (1, 1)
@@ -124,3 +122,26 @@ def test_when_one_is_killed_the_other_says_so_and_the_job_resumes(
     )
     expected = mf.fit("smoothgcn", shop_files / "orders.csv", **settings)
     assert losses(rec) == pytest.approx(losses(expected), rel=1e-3)
+
+
+def test_a_wrong_interface_name_is_not_called_a_dead_peer(shop_files, tmp_path):
+    place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    command = [sys.executable, "-m", "mmrec_fast", "train", shop_files / "orders.csv"]
+    environment = LOOPBACK | place | {"GLOO_SOCKET_IFNAME": "absent0"}
+    processes = [
+        subprocess.Popen(
+            [*command, "--out", tmp_path / "run"],
+            env=environment | {"RANK": rank},
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in "01"
+    ]
+    try:
+        error = processes[0].communicate(timeout=60)[1].splitlines()[-1]
+    finally:
+        for process in processes:
+            process.kill()
+            process.communicate()
+    assert error.startswith("error: cannot set up the process group")
+    assert "absent0" in error

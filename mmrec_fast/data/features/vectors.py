@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mmrec_fast.data.ids import canonical_id, require_unrounded
+
 
 class Vectors(NamedTuple):
     """Finite float32 rows for the items that have this modality."""
@@ -19,7 +21,8 @@ def _plain(values: Any) -> Any:
 
 def checked(label: Any, ids: Any, values: Any, named_by: str = "") -> Vectors:
     """Leaves out rows of zeros, which mark a missing value."""
-    ids = [str(item) for item in (ids.tolist() if hasattr(ids, "tolist") else ids)]
+    ids = [canonical_id(item) for item in (ids.tolist() if hasattr(ids, "tolist") else ids)]
+    require_unrounded(ids, label)
     try:
         with np.errstate(over="ignore"):
             values = [*map(_plain, values)] if isinstance(values, list) else _plain(values)

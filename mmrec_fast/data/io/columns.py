@@ -38,17 +38,17 @@ ITEM = (
     ],
     *("iid", "sku", "asin", "parentasin", "isbn"),
 )
-RATING = (
-    "rating",
-    "ratings",
-    "stars",
-    "overall",
-    "starrating",
-    "bookrating",
-    "score",
-    "label",
-    "liked",
+RATING = ("rating", "ratings", "stars", "overall", "starrating", "bookrating")
+LABEL = ("score", "label", "liked")  # ratings too, where there is none of the above
+EVENT = (
+    *(
+        word + end
+        for word in ("event", "action", "behavior", "behaviour")
+        for end in ("type", "", "name")
+    ),
+    *("interactiontype", "transactiontype", "orderstatus", "status", "type"),
 )
+QUANTITY = ("quantity", "qty", "units", "orderquantity", "quantityordered")
 TIME = (
     *(event + when for when in ("timestamp", "datetime", "date", "time") for event in _EVENTS),
     *("createdat", "orderedat", "purchasedat", "ratedat", "ts"),
@@ -57,14 +57,31 @@ SPLIT = ("xlabel", "split")
 TITLE = tuple(
     thing + word for word in ("title", "name") for thing in ("", "item", "product", "movie", "book")
 )
+LOG_NAMES = (*USER, *ITEM, *RATING, *LABEL, *TIME)
+ROLES = ("user", "item", "rating", "split", "event", "quantity", "time")
+
+
+def find_all(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    """The positions of the wanted names, most preferred first. An exact spelling beats a loose one."""
+    keys, found = [key(name) for name in names], []
+    for name in wanted:
+        wanted_key = key(name)
+        found += [at for at, own in enumerate(names) if own == name]
+        found += [at for at, own in enumerate(keys) if own and own == wanted_key]
+    return [*dict.fromkeys(found)]
 
 
 def find(names: Sequence[str], wanted: Sequence[str]) -> int | None:
-    """The position of the most preferred of `wanted`. An exact spelling beats a loose one."""
-    keys = [key(name) for name in names]
-    for name in wanted:
-        if name in names:
-            return names.index(name)
-        if key(name) and key(name) in keys:
-            return keys.index(key(name))
-    return None
+    return next(iter(find_all(names, wanted)), None)
+
+
+def without_name_columns(names: Sequence[str], rivals: list[int]) -> list[int]:
+    """Beside product_id, a column called product holds names, and so does username beside user_id."""
+    keys = {column: key(names[column]) for column in rivals}
+    return [
+        column
+        for column, own in keys.items()
+        if not any(
+            other != own and other.startswith(own.removesuffix("name")) for other in keys.values()
+        )
+    ]

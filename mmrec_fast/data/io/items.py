@@ -1,24 +1,24 @@
 """The item table: one row per item, with its title and raw content."""
 
+import ast
+import contextlib
+import json
 import logging
-import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmrec_fast.data.interactions import in_order, report_dropped
+from mmrec_fast.data.ids import canonical_id, in_order, is_null, require_unrounded
+from mmrec_fast.data.interactions import report_dropped, report_share
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
+from mmrec_fast.data.io.sources import is_path
 from mmrec_fast.data.io.tables import Reader, Table, quoted
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
-
-_TRIPLE = (
-    ("head", "headid", "subject"),
-    ("relation", "relationid", "predicate"),
-    ("tail", "tailid", "object"),
-)
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,33 @@ class ItemTable:
     entities: list[tuple[str, str]]  # pairs of an item and an entity
 
 
-def id_names(options: DataOptions) -> list[str]:
+def id_names(log_heading: str | None) -> list[str]:
     """The names that an item's ID may go by, best first. A bare "id" is often just a row number."""
-    own = [name for name in [options.item_column] if name and not name.isdigit()]
+    own = [log_heading] if log_heading and not log_heading.isdigit() else []
     return [*own, *columns.ITEM, "id"]
 
 
-def id_column(table: Table, given: str | None, options: DataOptions) -> int:
-    return table.find(
-        "item ID", "--item-id", given, id_names(options) if table.has_header else ["1"]
+def id_column(table: Table, given: str | None, log_heading: str | None) -> int:
+    usual = id_names(log_heading) if table.has_header else [str(table.first_column + 1)]
+    return table.find("item ID", "item_id", given, usual)
+
+
+def item_ids_in(reader: Reader, table: Table, options: DataOptions, heading: str) -> set[str]:
+    """The table's IDs, if the log's items were in the column with this heading."""
+    try:
+        column = id_column(table, options.item_id, heading)
+    except ValueError:
+        return set()
+    return {canonical_id(cell) for cell in reader.distinct(table, column)}
+
+
+def open_items(reader: Reader, options: DataOptions) -> Table | None:
+    if options.items is None:
+        return None
+    named = [options.item_id, options.title, options.image, *options.text]
+    named += [spec.partition(":")[0] for spec in options.entity]
+    return open_table(
+        reader, options.items, [*named, *id_names(options.item_column), *columns.TITLE]
     )
 
 
@@ -50,61 +68,61 @@ def _entity_column(table: Table, spec: str) -> tuple[int, str]:
     """The column and the separator, or "", of COLUMN[:SEPARATOR]. A name may itself hold a colon."""
     whole = [name for name in table.names if f"{spec}:".startswith(f"{name}:")]
     name = max(whole, key=len, default=spec.partition(":")[0])
-    return table.find("entity", "--entity", name, ()), spec[len(name) + 1 :]
+    column = table.find("entity", "entity", name, ())
+    return column, spec[len(name) + 1 :] or " " * table.names[column].endswith(":token_seq")
 
 
-def read_triples(reader: Reader, source: Any) -> list[tuple[str, str]]:
-    """Each end of a triple has the other, under their relation, as an entity. Only items' ends count."""
-    table = open_table(reader, source, ["1", *(name for names in _TRIPLE for name in names)])
-    if len(table.names) != 3:
-        raise ValueError(
-            f"{table.label}: expected the three columns head, relation and tail, got {len(table.names)}"
-        )
-    named = [columns.find(table.names, names) for names in _TRIPLE]
-    cells = ", ".join(map(table.text, range(3) if None in named else named))
-    rows = reader.db.execute(f"SELECT {cells} {table.filled_rows()}").fetchall()
-    whole = [row for row in rows if all(row)]
-    log.info("Read %s triples from %s", f"{len(rows) + len(table.ragged):,}", table.label)
-    report_dropped(len(rows) + len(table.ragged) - len(whole), "triples without three values")
-    return [
-        pair for head, r, tail in whole for pair in ((head, f"{r}>{tail}"), (tail, f"{r}<{head}"))
-    ]
+def _flattened(value: Any) -> Iterator[str]:
+    if isinstance(value, list | tuple):
+        for part in value:
+            yield from _flattened(part)
+    elif value is not None and (text := str(value).strip()):
+        yield text
 
 
-def read_items(reader: Reader, options: DataOptions) -> ItemTable:
-    named = [options.item_id, options.title, options.image, *options.text]
-    named += [spec.partition(":")[0] for spec in options.entity]
-    table = open_table(reader, options.items, [*named, *id_names(options), *columns.TITLE])
-    key = id_column(table, options.item_id, options)
+def _values(cell: str) -> list[str]:
+    """A cell's one value, or the values of a list that is written as in JSON or Python."""
+    if re.match(r"""\[\s*(["'\[\]]|null)|\[[\d\s]+,""", cell) and cell.endswith("]"):
+        for parse in (json.loads, ast.literal_eval):
+            with contextlib.suppress(
+                ValueError, SyntaxError, TypeError, RecursionError, MemoryError
+            ):
+                return [*_flattened(parse(cell))]
+    return [cell] if cell else []
+
+
+def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
+    key = id_column(table, options.item_id, options.item_column)
     title = columns.find(table.names, columns.TITLE)
     if options.title is not None:
-        title = table.find("title", "--title", options.title, ())
-    image = None if options.image is None else table.find("image", "--image", options.image, ())
-    text = [table.text(table.find("text", "--text", name, ())) for name in options.text]
-    joined = f"concat_ws('. ', {', '.join(text)})" if text else "''"
-    kinds = [_entity_column(table, spec) for spec in options.entity]
-    wanted = (key, title, image, *(column for column, _ in kinds))
+        title = table.find("title", "title", options.title, ())
+    image = None if options.image is None else table.find("image", "image", options.image, ())
+    text_columns = [table.find("text", "text", name, ()) for name in options.text]
+    entity_columns = [_entity_column(table, spec) for spec in options.entity]
+    wanted = [key, title, image, *(column for column, _ in entity_columns), *text_columns]
     cells = ", ".join(f"coalesce({table.text(column)}, '')" for column in wanted)
-    rows = reader.db.execute(f"SELECT {cells}, {joined} {table.filled_rows()}").fetchall()
-    log.info(
-        "Read %s rows from %s: item = %s",
-        f"{len(rows) + len(table.ragged):,}",
-        table.label,
-        quoted(table.names[key]),
-    )
+    rows = reader.db.execute(f"SELECT {cells} {table.filled_rows()}").fetchall()
+    total = len(rows) + len(table.ragged)
+    log.info("Read %s rows from %s: item = %s", f"{total:,}", table.label, quoted(table.names[key]))
+    if unused := [quoted(name) for column, name in enumerate(table.names) if column not in wanted]:
+        log.info("Columns that are not used: %s", ", ".join(unused[:20]))
 
+    row_ids = ["" if is_null(row[0]) else canonical_id(row[0]) for row in rows]
+    require_unrounded(row_ids, table.label)
     # Of an ID's rows the fullest is kept, whatever their order.
-    by_id = {
-        row[0]: row for row in sorted(rows, key=lambda row: (sum(map(len, row)), row)) if row[0]
-    }
-    row_ids = [row[0] for row in rows]
+    fullest_last = sorted(
+        zip(row_ids, rows, strict=True), key=lambda pair: (sum(map(len, pair[1])), pair)
+    )
+    by_id = {item: dict(zip(wanted, row, strict=True)) for item, row in fullest_last if item}
     blank = row_ids.count("")
-    report_dropped(blank, "item rows with a blank ID")
-    report_dropped(len(rows) - blank - len(by_id), "item rows that repeat an ID")
+    report_dropped(blank, "item rows with a blank ID", of=total)
+    report_dropped(len(rows) - blank - len(by_id), "item rows that repeat an ID", of=total)
     # In a ragged row only the first cell is surely in its column.
-    ragged = [first for _, first in table.ragged if first] if key == 0 else []
+    ragged = [canonical_id(first) for _, first in table.ragged if first] if key == 0 else []
     if table.ragged:
-        log.info(
+        report_share(
+            len(table.ragged),
+            total,
             "Left the attributes of %s ragged item rows blank: like line %s, they do not have %d cells",
             f"{len(table.ragged):,}",
             f"{table.ragged[0][0]:,}",
@@ -112,23 +130,29 @@ def read_items(reader: Reader, options: DataOptions) -> ItemTable:
         )
     if not by_id:
         raise ValueError(f"{table.label} has no sound row with an item ID")
-    titles, images, texts = (
-        {item: row[n] for item, row in by_id.items() if row[n]} for n in (1, 2, -1)
-    )
+
+    def joined(*chosen: int | None) -> dict[str, str]:
+        parts = {item: [" ".join(_values(row[c])) for c in chosen] for item, row in by_id.items()}
+        return {item: ". ".join(filter(None, texts)) for item, texts in parts.items() if any(texts)}
+
     entities = [
         (item, f"{column}:{name.strip().casefold()}")
         for item, row in by_id.items()
-        for (column, separator), cell in zip(kinds, row[3:-1], strict=True)
-        for name in (cell.split(separator) if separator else [cell])
+        for column, separator in entity_columns
+        for value in _values(row[column])
+        for name in (value.split(separator) if separator else [value])
         if name.strip()
     ]
-    folder = Path(options.items).parent if isinstance(options.items, str | os.PathLike) else Path()
+    folder = Path(options.items).parent if is_path(options.items) else Path()
+    paths = {item: values[0] for item, row in by_id.items() if (values := _values(row[image]))}
     return ItemTable(
         table.label,
         in_order({*by_id, *ragged}),
         None if table.ragged or blank else row_ids,
-        titles,
-        texts,
-        {item: path if "://" in path else str(folder / path) for item, path in images.items()},
-        entities,
+        titles=joined(title),
+        texts=joined(*text_columns),
+        images={
+            item: path if "://" in path else str(folder / path) for item, path in paths.items()
+        },
+        entities=entities,
     )

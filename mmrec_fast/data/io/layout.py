@@ -18,6 +18,9 @@ class Expected(NamedTuple):
 
     keys: set[str]  # of the column names that are looked for
     by_number: bool  # the columns were asked for by number, so only those names make a header
+    # Whether each line is a user and its items, as in LightGCN's files. None leaves it to the file.
+    as_lists: bool | None = False
+    holds_vectors: bool = False  # the other names may then be numbers, and the ID's may come last
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Layout:
     rows_skipped: int  # above the table, and not empty
     known_names: int  # how many of the header's names were expected
     regular: float  # the share of rows that are sound
+    first_column: int = 0  # 1 after a pandas index
 
 
 def split_rows(lines: list[str], separator: str) -> list[tuple[int, int, list[str]]]:
@@ -53,6 +57,15 @@ def _looks_like_data(cells: list[str]) -> bool:
     return numbers or sentence or all(re.search(r"\d", cell) for cell in cells[:2])
 
 
+def _pandas_default_header(rows: list[list[str]]) -> int | None:
+    """If the first row is 0, 1, 2…, as pandas names columns, the position of column 0."""
+    first, numbers = rows[0], [str(n) for n in range(len(rows[0]))]
+    if len(first) > 2 and first == ["", *numbers[:-1]]:
+        return 1
+    has_text_ids = len(rows) > 1 and not all(map(str.isdigit, rows[1][:2]))
+    return 0 if len(first) > 1 and first == numbers and has_text_ids else None
+
+
 def _layout_with(lines: list[str], separator: str, expected: Expected) -> Layout | None:
     rows = split_rows(lines, separator)
     if not rows:
@@ -74,8 +87,12 @@ def _layout_with(lines: list[str], separator: str, expected: Expected) -> Layout
         starts = starts or [
             at for at in full[:3] if known(top[at][:2]) and not _looks_like_data(top[at][:1])
         ]
+        if expected.holds_vectors:
+            starts = starts or [at for at in full[:3] if known(top[at])]
     at = next(iter(starts or full), 0)
     above, through, first = rows[at]
+    if not starts and (first_column := _pandas_default_header(top[at:])) is not None:
+        return Layout(separator, None, usual, usual, through, at, 0, 1.0, first_column)
     has_header = bool(starts) or not (expected.by_number or _looks_like_data(first))
     body = [cells for *_, cells in rows[at + has_header :]]
     if has_header:

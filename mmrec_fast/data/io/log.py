@@ -1,165 +1,273 @@
-"""Reads an interaction log: finds its columns, drops unusable rows and numbers the IDs."""
+"""Reads an interaction log: drops unusable rows, parses its values and numbers the IDs."""
 
 import logging
-from collections.abc import Collection, Sequence
-from typing import Any
+import re
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions, in_order, report_dropped
+from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.ids import NULLS, canonical_id, in_order, require_unrounded
+from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions, report_dropped
 from mmrec_fast.data.io import columns
-from mmrec_fast.data.io.dates import LIKE_A_DATE, time_expression
+from mmrec_fast.data.io.dates import date_reading, require_one_unit
 from mmrec_fast.data.io.formats import open_table
+from mmrec_fast.data.io.roles import find_roles
+from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
 
-_ABSENT = "('na', 'n/a', 'nan', 'null', 'none', 'nat', '#n/a', '-')"
 _RATING = """coalesce(try_cast(rating AS FLOAT), try_cast(replace(rating, ',', '.') AS FLOAT),
     CASE lower(rating) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"""
+_QUANTITY = "try_cast(replace(quantity, ',', '.') AS FLOAT)"
 _SPLIT = (
     "CASE lower(split) "
     + " ".join(f"WHEN '{name}' THEN {number}" for name, number in SPLIT_LABELS.items())
     + " END::TINYINT"
 )
+# Events, as `columns.key` spells them, that undo a purchase, and that are merely no like.
+_RETURNS = re.compile(
+    "(order|item|product|purchase)?(refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback)"
+    "|(un|dis)liked?|thumbsdown"
+)
+_REMOVALS = re.compile("removed?(from.*)?")
+_LIST_SEPARATOR = r"[\s,;|]+"
+_NAMES_RATINGS = re.compile(r"rating|review|^u\.data$", re.IGNORECASE)
 
 
-def _guess_roles(reader: Reader, table: Table, taken: Collection[int]) -> dict[str, int]:
-    """Of the first four columns that are not taken: a rating if it is small, and a date."""
-    roles: dict[str, int] = {}
-    for column in sorted(set(range(min(4, len(table.names)))) - set(taken)):
-        value = table.text(column)
-        number = f"try_cast(replace({value}, ',', '.') AS DOUBLE)"
-        ((rating, date),) = reader.db.execute(
-            f"""SELECT avg((abs({number}) <= 10 IS TRUE)::INT) > 0.99,
-                avg((({number} > 1e7) IS TRUE OR regexp_matches({value}, ?))::INT) > 0.9
-            FROM {table.relation} WHERE {value} IS NOT NULL""",
-            [LIKE_A_DATE],
-        ).fetchall()
-        if rating or date:
-            roles.setdefault("rating" if rating else "time", column)
-    return roles
+def _unless_null(cell: str, nulls: Sequence[str] = NULLS) -> str:
+    """`ids.is_null` in SQL."""
+    listed = ", ".join(f"'{null}'" for null in nulls)
+    is_null = f"strlen({cell}) < 10 AND lower({cell}) IN ({listed}) AND {cell} <> 'Nan'"
+    return f"CASE WHEN {is_null} THEN NULL ELSE {cell} END"
 
 
-def _roles(reader: Reader, table: Table, options: DataOptions) -> dict[str, int]:
-    usual = {"user": columns.USER, "item": columns.ITEM, "rating": columns.RATING}
-    usual |= {"time": columns.TIME, "split": columns.SPLIT}
-    if not table.has_header:
-        usual |= {"user": ("1",), "item": ("2",)}
-    roles = {}
-    for role, names in usual.items():
-        given = getattr(options, f"{role}_column")
-        wanted = columns.find(table.names, names) is not None if given is None else given != "none"
-        if wanted or role in ("user", "item"):
-            roles[role] = table.find(role, f"--{role}-column", given, names)
-    if not table.has_header:
-        guessed = _guess_roles(reader, table, roles.values())
-        roles |= {
-            role: at for role, at in guessed.items() if getattr(options, f"{role}_column") is None
-        }
-    if roles["user"] == roles["item"]:
+def _require_exact_floats(reader: Reader, table: Table, column: int) -> None:
+    largest = f"SELECT max(abs(c{column})) FROM {table.relation} WHERE isfinite(c{column})"
+    if table.types[column] == "FLOAT" and (reader.value(largest) or 0) > 2**24:
         raise ValueError(
-            f"{table.label}: the user and the item are both in column {quoted(table.names[roles['user']])}"
+            f"{table.label}: column {quoted(table.names[column])} is float32, which has rounded its "
+            "IDs above 16,777,216. Export it again, as text or as integers."
         )
-    return roles
 
 
-def _add_file(
-    reader: Reader, source: Any, split: int | None, options: DataOptions
-) -> tuple[str, str]:
-    """Appends a file's usable rows to the table `log`, as text. Returns its label and item heading."""
-    named = (options.user_column, options.item_column)
-    table = open_table(
-        reader, source, [*named, *columns.USER, *columns.ITEM, *columns.RATING, *columns.TIME]
-    )
-    roles = _roles(reader, table, options)
-    user, item, rating, time, given = (
-        table.text(roles.get(r)) for r in ("user", "item", "rating", "time", "split")
-    )
-    ((filled,),) = reader.db.execute(f"SELECT count(*) {table.filled_rows()}").fetchall()
+def _item_cells(table: Table, column: int, separator: str | None) -> str:
+    """SQL for the items of a row, of which there may be several."""
+    if table.types[column].endswith("]"):
+        return f"unnest(c{column})::VARCHAR"
+    if separator is None and table.names[column].endswith(":token_seq"):
+        separator = " "
+    if separator in (None, "none"):
+        return table.text(column)
+    escaped = str(separator).replace("'", "''")
+    return f"""nullif(trim(unnest(split({table.text(column)}, '{escaped}')), ' []"'''), '')"""
+
+
+def _append_rows(
+    reader: Reader, table: Table, roles: dict[str, int], split: int | None, options: DataOptions
+) -> None:
+    """Appends a file's usable rows to the table `log`, as text."""
+    filled = reader.value(f"SELECT count(*) {table.filled_rows()}")
     if len(table.ragged) > max(2, filled // 10) or (table.ragged and not filled):
         raise ValueError(
             f"{table.label}: {len(table.ragged):,} rows, such as line {table.ragged[0][0]:,}, do not have "
             f"{len(table.names)} cells. Put quotes around cells that hold the separator."
         )
-    given = f"coalesce({given}, '')" if "split" in roles else "NULL"
+    for role in ("user", "item"):
+        _require_exact_floats(reader, table, roles[role])
+    cells = {role: table.text(roles.get(role)) for role in columns.ROLES}
+    cells["item"] = _item_cells(table, roles["item"], options.item_separator)
+    if split is not None:
+        cells["split"] = f"'{split}'"
+    elif "split" in roles:
+        cells["split"] = f"coalesce({cells['split']}, '')"  # a blank is an error, and not no split
+    values = {role: _unless_null(f'"{role}"', (*NULLS, "-")) for role in cells} | {"split": "split"}
+    values |= {role: _unless_null(f'"{role}"') for role in ("user", "item")}
     headings = {
         role: table.names[roles[role]] if table.has_header else "" for role in ("user", "item")
     }
-    ((kept,),) = reader.db.execute(
-        f"""INSERT INTO log
-        SELECT u, i, if(lower(r) IN {_ABSENT}, NULL, r), if(lower(t) IN {_ABSENT}, NULL, t), s
-        FROM (
-            SELECT {user} AS u, {item} AS i, {rating} AS r, {time} AS t, coalesce($split, {given}) AS s
-            FROM {table.relation}
-        ) WHERE u IS NOT NULL AND i IS NOT NULL AND (u <> $user OR i <> $item)
-            AND NOT (prefix(u, '---') AND prefix(i, '---'))""",
-        {"split": None if split is None else str(split), **headings},
-    ).fetchall()
-    found = ", ".join(f"{role} = {quoted(table.names[column])}" for role, column in roles.items())
-    log.info("Read %s rows from %s: %s", f"{filled + len(table.ragged):,}", table.label, found)
-    report_dropped(len(table.ragged), f"rows without {len(table.names)} cells")
-    report_dropped(filled - kept, "rows with a blank ID, or that repeat the header")
-    reader.close(table)
-    return table.label, headings["item"]
-
-
-def _numbered(reader: Reader, column: str) -> list[str]:
-    """The distinct IDs in order, which are also left in the table <column>_ids with their numbers."""
-    found = reader.db.execute(f"SELECT DISTINCT {column} FROM log").fetchnumpy()[column]
-    ids = in_order(found.tolist())
-    reader.db.register(
-        f"{column}_ids", {"id": text_array(ids), "n": np.arange(len(ids), dtype=np.int32)}
+    as_roles = ", ".join(f'{cell} AS "{role}"' for role, cell in cells.items())
+    kept = reader.value(
+        f"""INSERT INTO log SELECT {", ".join(values.values())}
+        FROM (SELECT {as_roles} FROM {table.relation})
+        WHERE {values["user"]} IS NOT NULL AND {values["item"]} IS NOT NULL
+            AND ("user" <> $user OR item <> $item) AND NOT (prefix("user", '---') AND prefix(item, '---'))""",
+        headings,
     )
+    total = filled + len(table.ragged)
+    found = ", ".join(f"{role} = {quoted(table.names[column])}" for role, column in roles.items())
+    log.info("Read %s rows from %s: %s", f"{total:,}", table.label, found)
+    report_dropped(len(table.ragged), f"rows without {len(table.names)} cells", of=total)
+    report_dropped(
+        max(0, filled - kept), "rows with a blank ID or a null, or that repeat the header", of=total
+    )
+
+
+def _append_files(
+    reader: Reader, sources: Sequence[Source], options: DataOptions, item_table: Table | None
+) -> tuple[Table, dict[str, int]]:
+    """Returns the first file's table and roles, which files with the same columns follow."""
+    expected = [options.user_column, options.item_column, *columns.LOG_NAMES]
+    first = None
+    for content, split in sources:
+        table = open_table(reader, content, expected, as_lists=first[0].is_lists if first else None)
+        if first and table.names == first[0].names:
+            roles = first[1]
+        else:
+            roles = find_roles(reader, table, options, item_table)
+            unused = [
+                name for column, name in enumerate(table.names) if column not in roles.values()
+            ]
+            if unused:
+                log.info("Columns that are not used: %s", ", ".join(map(quoted, unused[:20])))
+        if first and split is None and (odd := roles.keys() ^ first[1].keys()):
+            raise ValueError(
+                f"only one of {first[0].label} and {table.label} has a {min(odd)} column. If they are "
+                f"parts of one log, pass {option(f'{min(odd)}_column', 'none')}."
+            )
+        _append_rows(reader, table, roles, split, options)
+        reader.close(table)
+        first = first or (table, roles)
+    assert first is not None
+    return first
+
+
+def _numbered(reader: Reader, role: str, label: str) -> list[str]:
+    """The distinct IDs in order. The table <role>_ids is left with the number of each spelling."""
+    spellings = (
+        reader.db.execute(f'SELECT DISTINCT "{role}" AS id FROM log').fetchnumpy()["id"].tolist()
+    )
+    canonical = [canonical_id(spelling) for spelling in spellings]
+    ids = in_order(set(canonical))
+    require_unrounded(ids, label)
+    if ids[-1].startswith('{"'):
+        raise ValueError(f"{label}: the {role} must be an ID, got the object {quoted(ids[-1])}")
+    numbers = {name: number for number, name in enumerate(ids)}
+    coded = np.array([numbers[name] for name in canonical], dtype=np.int32)
+    reader.db.register(f"{role}_ids", {"id": text_array(spellings), "n": coded})
     return ids
 
 
-def read_interactions(
-    reader: Reader, sources: Sequence[tuple[Any, int | None]], options: DataOptions
-) -> Interactions:
-    """Each source comes with the split that it holds, or None. Repeats are not yet merged."""
-    db = reader.db
-    db.execute(
-        "CREATE TABLE log (u VARCHAR, i VARCHAR, rating VARCHAR, time VARCHAR, split VARCHAR)"
+def _require_single_items(item_ids: list[str], one_row_per_user: bool, label: str) -> None:
+    """Lists show by sharing their parts. A key of several parts does too, but it has no brackets,
+    always has as many parts, and does not come once per user."""
+    cells = item_ids[:: 1 + len(item_ids) // 10_000]
+    lists = [re.split(_LIST_SEPARATOR, cell.strip("[]")) for cell in cells]
+    parts = [part for cell in lists for part in cell if cell != [""]]
+    numbered = all(re.search(r"\d", part) for part in parts)
+    are_words = all(re.fullmatch(r"['\"]?\w[\w.-]*['\"]?", part) for part in parts)
+    has_list_form = are_words and (numbered or not any(re.search(r"\w \w", cell) for cell in cells))
+    mostly_several = 2 * sum(len(cell) > 1 for cell in lists) > len(cells) >= 3
+    like_a_key = (
+        len({*map(len, lists)}) == 1 and not one_row_per_user and not cells[0].startswith("[")
     )
-    labels, headings = zip(
-        *(_add_file(reader, *source, options) for source in sources), strict=True
-    )
-    label = " and ".join(labels)
-    ((rows, *present),) = db.execute(
-        "SELECT count(*), count(rating), count(time), count(split) FROM log"
+    if has_list_form and mostly_several and not like_a_key and len(parts) >= 1.5 * len(set(parts)):
+        separator = re.findall(_LIST_SEPARATOR, cells[-1]) or [" "]
+        raise ValueError(
+            f"{label}: an item such as {quoted(cells[-1])} looks like a list of items. If it is, give "
+            f"the separator, {quoted(separator[0].strip() or ' ')}, with {option('item_separator')}. "
+            f"If it is one ID, pass {option('item_separator', 'none')}."
+        )
+
+
+def _quantities(reader: Reader, has_events: bool) -> str:
+    """SQL for each row's quantity: negative for a return, 0 for a removal, and NaN where unknown."""
+    quantity = f"coalesce({_QUANTITY}, 'nan')"
+    if not has_events:
+        return quantity
+    counts = reader.db.execute(
+        "SELECT event, count(*) AS n FROM log WHERE event IS NOT NULL GROUP BY 1 ORDER BY n DESC, 1"
     ).fetchall()
-    if not rows:
+    returns, removals = (
+        [event for event, _ in counts if words.fullmatch(columns.key(event))]
+        for words in (_RETURNS, _REMOVALS)
+    )
+    likes = [(event, n) for event, n in counts if event not in returns and event not in removals]
+    if len({columns.key(event) for event, _ in likes}) > 1:
+        kinds = ", ".join(f"{quoted(event)} ({n:,})" for event, n in likes[:8])
+        log.warning("These events all count as likes: %s. Filter out any that should not.", kinds)
+    reader.db.execute("CREATE TABLE return_events AS SELECT unnest(?::VARCHAR[])", [returns])
+    reader.db.execute("CREATE TABLE removal_events AS SELECT unnest(?::VARCHAR[])", [removals])
+    # A return of no stated quantity returns everything.
+    return f"""CASE WHEN event IN (FROM return_events) THEN -abs(coalesce(nullif({_QUANTITY}, 0), 'inf'))
+        WHEN event IN (FROM removal_events) THEN 0 ELSE {quantity} END::FLOAT"""
+
+
+def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str, str]:
+    """SQL for each optional field of `Interactions` that the log has values for."""
+    has = {role for role in columns.ROLES if reader.value(f'SELECT count("{role}") FROM log')}
+    if "user" not in has:
         raise ValueError(f"{label} has no row with both a user and an item")
-    for column, value, expected in (
+    for role, value, expected in (
         ("rating", _RATING, "a number"),
+        ("quantity", _QUANTITY, "a number"),
         ("split", _SPLIT, "0, 1, 2, train, valid or test"),
     ):
-        unread = f"{column} IS NOT NULL AND NOT coalesce(isfinite({value}), false)"
-        if bad := db.execute(f"SELECT {column} FROM log WHERE {unread} LIMIT 1").fetchone():
+        unread = f"{role} IS NOT NULL AND NOT coalesce(isfinite({value}), false)"
+        if (bad := reader.value(f"SELECT {role} FROM log WHERE {unread} LIMIT 1")) is not None:
             raise ValueError(
-                f"{label}: a {column} must be {expected}, got {quoted(bad[0])}. "
-                f"To ignore the column, pass --{column}-column none."
+                f"{label}: a {role} must be {expected}, got {quoted(bad)}. "
+                f"To ignore the column, pass {option(f'{role}_column', 'none')}."
             )
-    time = time_expression(db, "log", label, options.date_format) if present[1] else "NULL"
-    user_ids, item_ids = _numbered(reader, "u"), _numbered(reader, "i")
-    values = {
-        "ratings": f"coalesce({_RATING}, 'nan')",
-        "times": f"coalesce({time}, '-inf')",
-        "splits": _SPLIT,
-    }
-    extra = "".join(
-        f", {sql} AS {name}" for (name, sql), n in zip(values.items(), present, strict=True) if n
+    values = {}
+    if "rating" in has:
+        values["ratings"] = f"coalesce({_RATING}, 'nan')"
+    if "time" in has:
+        time = date_reading(reader.db, "time", "log", label, options.date_format)
+        values["times"] = f"coalesce({time}, '-inf')"
+    if "split" in has:
+        values["splits"] = _SPLIT
+    if has & {"quantity", "event"}:
+        values["quantities"] = _quantities(reader, "event" in has)
+    return values
+
+
+def read_interactions(
+    reader: Reader, sources: Sequence[Source], options: DataOptions, item_table: Table | None = None
+) -> Interactions:
+    """Every usable row, in no set order. An `item_table` helps to choose between two item columns."""
+    db = reader.db
+    db.execute(
+        f"CREATE TABLE log ({', '.join(f'{quoted(role)} VARCHAR' for role in columns.ROLES)})"
     )
+    table, roles = _append_files(reader, sources, options, item_table)
+    label = table.label + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")
+    values = _value_columns(reader, label, options)
+    user_ids, item_ids = _numbered(reader, "user", label), _numbered(reader, "item", label)
     arrays = db.execute(
-        f"""SELECT u_ids.n AS users, i_ids.n AS items {extra}
-        FROM log JOIN u_ids ON u = u_ids.id::VARCHAR JOIN i_ids ON i = i_ids.id::VARCHAR"""
+        f"""SELECT user_ids.n AS users, item_ids.n AS items
+            {"".join(f", {sql} AS {name}" for name, sql in values.items())}
+        FROM log JOIN user_ids ON log."user" = user_ids.id::VARCHAR
+            JOIN item_ids ON item = item_ids.id::VARCHAR"""
     ).fetchnumpy()
     db.execute("DROP TABLE log")
+
+    one_row_per_user = len(arrays["users"]) == len(user_ids)
+    if options.item_separator is None:
+        _require_single_items(item_ids, one_row_per_user, label)
+    by_position = not table.has_header and options.user_column is None
+    if by_position and one_row_per_user and len(user_ids) >= 5 and len(table.names) > 2:
+        raise ValueError(
+            f"{label}: column {table.names[roles['user']]} has a different value in every row, so it "
+            f"looks like a row number and not a user. Name the columns by number, with "
+            f"{option('user_column')} and {option('item_column')}."
+        )
+    if "times" in arrays and "epoch(" not in values["times"]:  # they were numbers in the file
+        require_one_unit(arrays["times"], label)
+    log.info("IDs look like user %s and item %s", quoted(user_ids[0]), quoted(item_ids[0]))
+    # A file's name is evidence of what a column without a header holds.
+    is_certain = (
+        table.has_header or options.rating_column or _NAMES_RATINGS.search(Path(table.label).name)
+    )
     return Interactions(
         user_ids,
         item_ids,
-        item_heading=headings[0],
-        **{name: np.asarray(a) for name, a in arrays.items()},
+        item_heading=table.names[roles["item"]] if table.has_header else "",
+        guessed_rating_column=""
+        if is_certain or "rating" not in roles
+        else table.names[roles["rating"]],
+        **{name: np.asarray(array) for name, array in arrays.items()},
     )

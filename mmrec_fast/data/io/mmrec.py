@@ -36,6 +36,14 @@ def _without_the_mean(vectors: Vectors) -> Vectors:
     )
 
 
+def mmrec_files(log_file: Path) -> list[Path]:
+    """The files that `read_mmrec_features` reads."""
+    features = sorted(log_file.parent.glob("*_feat.npy"))
+    return features + [
+        path.with_name(path.name.replace("_feat.", "_neighbors.")) for path in features
+    ]
+
+
 def read_mmrec_features(
     log_file: Path, item_ids: list[str]
 ) -> tuple[list[str], dict[str, Vectors], dict[str, np.ndarray]]:

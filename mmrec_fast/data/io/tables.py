@@ -5,7 +5,6 @@ import glob
 import itertools
 import json
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +14,10 @@ from typing import Any, TextIO
 import duckdb
 import numpy as np
 
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.io import columns
 
+LONGEST_LINE = 2_000_000  # characters of a text table
 _BLANKS = " \t\r\n\u00a0\ufeff"
 
 
@@ -44,6 +45,8 @@ class Table:
     names: list[str]
     types: list[str]
     has_header: bool = True
+    first_column: int = 0  # 1 where pandas has written its index before columns that have no names
+    is_lists: bool = False  # the file had one line per user, in LightGCN's format
     # Rows with too many or too few cells, which `relation` lacks: the line and the first cell.
     ragged: list[tuple[int, str]] = field(default_factory=list)
 
@@ -52,7 +55,9 @@ class Table:
         if column is None:
             return "NULL::VARCHAR"
         value = f"c{column}::VARCHAR"
-        if re.match("FLOAT|DOUBLE|DECIMAL", self.types[column]):  # whole-number IDs beside a gap
+        if self.types[column].endswith("]"):
+            value = f"to_json(c{column})::VARCHAR"
+        elif re.match("FLOAT|DOUBLE|DECIMAL", self.types[column]):  # whole-number IDs beside a gap
             value = rf"regexp_replace(nullif({value}, 'nan'), '\.0+$', '')"
         # Trimming is ten times dearer than seeing that there is nothing to trim.
         tidy = " AND ".join(f"ascii({end}) BETWEEN 33 AND 126" for end in (value, f"({value})[-1]"))
@@ -63,13 +68,15 @@ class Table:
         cells = ", ".join(map(self.text, range(len(self.names))))
         return f"FROM {self.relation} WHERE coalesce({cells}) IS NOT NULL"
 
-    def find(self, role: str, flag: str, given: str | None, usual: Sequence[str]) -> int:
+    def find(self, role: str, option_name: str, given: str | None, usual: Sequence[str]) -> int:
         column = columns.find(self.names, usual if given is None else [given])
         if column is None:
             among = ", ".join(map(quoted, self.names[:12])) + ", …" * (len(self.names) > 12)
             among += "" if self.has_header else " (there is no header, so columns go by number)"
             missing = f"{role} column" if given is None else f"column {quoted(given)}"
-            raise ValueError(f"{self.label}: no {missing} among {among}. Name it with {flag}.")
+            raise ValueError(
+                f"{self.label}: no {missing} among {among}. Name it with {option(option_name)}."
+            )
         return column
 
 
@@ -96,13 +103,38 @@ class Reader:
         relation.project(renamed).create_view(name)
         return Table(label, name, relation.columns, [str(kind) for kind in relation.types])
 
-    def copy(self, lines: list[str], rest: TextIO) -> Path:
-        """As plain UTF-8 with one kind of line end, which DuckDB's strict reader needs."""
-        path = self.folder / self.new_name()
+    def value(self, query: str, parameters: Any = None) -> Any:
+        """The first value of a query's first row, or None."""
+        row = self.db.execute(query, parameters).fetchone()
+        return row[0] if row else None
+
+    def distinct(self, table: Table, column: int) -> list[str]:
+        query = f"SELECT DISTINCT {table.text(column)} AS cell FROM {table.relation} WHERE cell IS NOT NULL"
+        return self.db.execute(query).fetchnumpy()["cell"].tolist()
+
+    def copy(
+        self,
+        lines: list[str],
+        rest: TextIO,
+        label: str,
+        record: str = "line",
+        longest: int = LONGEST_LINE,
+    ) -> Path:
+        """As plain UTF-8 with one kind of line end, which DuckDB's strict reader needs. It stops at a
+        line, or a JSON object, that is too long, since a small compressed file can hold a huge one."""
+        path, end, unended = self.folder / self.new_name(), "\n" if record == "line" else "}", 0
         with path.open("w", encoding="utf-8", newline="") as copy:
             copy.writelines(lines)
-            shutil.copyfileobj(rest, copy, 1 << 20)
+            while chunk := rest.read(1 << 18):
+                unended = len(chunk) - chunk.rindex(end) if end in chunk else unended + len(chunk)
+                if unended > longest:
+                    raise too_long(label, record, longest)
+                copy.write(chunk)
         return path
+
+
+def too_long(label: str, record: str = "line", longest: int = LONGEST_LINE) -> ValueError:
+    return ValueError(f"{label} has one {record} that is over the limit of {longest:,} characters")
 
 
 @contextlib.contextmanager
@@ -114,4 +146,6 @@ def reading(encoding: str = "utf-8") -> Iterator[Reader]:
         }
         with duckdb.connect(config=config) as db:
             db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            # By default a DataFrame column's type is judged from 1,000 rows, and "0123" may become 123.
+            db.execute(f"SET pandas_analyze_sample = {2**40}")
             yield Reader(db, Path(folder), encoding)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.features.vectors import Vectors, checked
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
@@ -17,6 +18,8 @@ from mmrec_fast.data.io.tables import Reader, quoted
 from mmrec_fast.data.options import DataOptions
 
 _PANDAS_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
+# In brackets, or between spaces as in RecBole's float_seq.
+_NUMBER_LIST = re.compile(r"\[\s*[-+.\d\]]|([-+.\deE]+,? +)+[-+.\deE]+$")
 
 
 def load_array(path: Path) -> Any:
@@ -29,9 +32,11 @@ def load_array(path: Path) -> Any:
 def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
     """An ID column, and either one column of lists or a column for each number."""
     item_id = options.item_id
-    table = open_table(reader, source, [*id_names(options), item_id])
+    table = open_table(
+        reader, source, [*id_names(options.item_column), item_id], holds_vectors=True
+    )
     named = item_id is not None and columns.find(table.names, [item_id]) is not None
-    key = id_column(table, item_id if named else None, options)
+    key = id_column(table, item_id if named else None, options.item_column)
     if table.ragged:
         raise ValueError(
             f"{table.label}, line {table.ragged[0][0]:,}: expected {len(table.names)} cells"
@@ -43,9 +48,15 @@ def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
     sample = reader.db.execute(
         f"SELECT max(COLUMNS(*)::VARCHAR) FROM (SELECT * {rows} LIMIT 100)"
     ).fetchall()[0]
-    lists = [column for column in others if str(sample[column]).startswith("[")]
-    if len(lists) == 1:
+    lists = [column for column in others if _NUMBER_LIST.match(str(sample[column]))]
+    if len(lists) > 1:
+        names = ", ".join(quoted(table.names[column]) for column in lists)
+        raise ValueError(f"{table.label}: expected one column of vectors, got {names}")
+    if lists and table.types[lists[0]].endswith("]"):
         vector, given = f"try_cast(c{lists[0]} AS FLOAT[])", f"nullif(len(c{lists[0]}), 0)"
+    elif lists:
+        given = f"nullif(trim({table.text(lists[0])}, '[] '), '')"
+        vector = rf"try_cast(regexp_split_to_array({given}, '[\s,]+') AS FLOAT[])"
     else:
         numbers = (f"try_cast(replace(c{c}::VARCHAR, ',', '.') AS FLOAT)" for c in others)
         vector, given = (
@@ -57,7 +68,7 @@ def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
         list_transform(coalesce({vector}, [NULL]), lambda x: coalesce(x, 'nan')) AS v
         {rows} AND {given} IS NOT NULL"""
     ).fetchnumpy()
-    for item, values in zip(found["id"], found["v"], strict=True) if len(lists) != 1 else ():
+    for item, values in zip(found["id"], found["v"], strict=True) if not lists else ():
         if np.isnan(values).any():
             column = quoted(table.names[others[np.isnan(values).argmax()]])
             raise ValueError(f"{table.label}: item {item} has no number in column {column}")
@@ -90,7 +101,7 @@ def read_vectors(
         return _from_table(reader, source, options)
     if row_ids is None:
         raise ValueError(
-            f"{label} has no item IDs. Give --items a table with a sound row for each of its rows, "
+            f"{label} has no item IDs. Give {option('items')} a table with a sound row for each of its rows, "
             "or use an .npz file with the arrays ids and vectors."
         )
     return checked(label, row_ids, source, "the item table has")

@@ -1,0 +1,100 @@
+"""Tables in JSON: one object per row, or one object of columns or of users' lists."""
+
+import ast
+import json
+from pathlib import Path
+from typing import Any, TextIO
+
+import duckdb
+
+from mmrec_fast.data.io.columns import key
+from mmrec_fast.data.io.layout import Expected
+from mmrec_fast.data.io.tables import Reader, Table, literal
+
+LONGEST_OBJECT = 64_000_000  # characters
+_DEFAULT_OBJECT_BYTES = 1 << 24  # DuckDB's
+
+
+def _write_rows(reader: Reader, rows: Any) -> Path:
+    path = reader.folder / reader.new_name()
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row, default=str) + "\n" for row in rows)
+    return path
+
+
+def _python_literals(path: Path, label: str) -> Any:
+    """Amazon's metadata of 2014 has a Python dict on each line. Nothing in it is run."""
+    with path.open(encoding="utf-8") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                if line.strip():
+                    yield ast.literal_eval(line.strip())
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                raise ValueError(
+                    f"{label}, line {number:,}: neither JSON nor a Python literal"
+                ) from None
+
+
+def _are_users_lists(whole: Any, expected: Expected) -> bool:
+    """LATTICE writes {user: [items]}."""
+    return (
+        isinstance(whole, dict)
+        and all(isinstance(items, list) for items in whole.values())
+        and expected.keys.isdisjoint(map(key, whole))
+    )
+
+
+def _rows_of_columns(whole: Any, expected: Expected) -> list[dict[str, Any]]:
+    """pandas writes {column: {index: value}}. There are no rows if the object is not of columns."""
+    if not isinstance(whole, dict) or expected.keys.isdisjoint(map(key, whole)):
+        return []
+    if not all(isinstance(column, list | dict) for column in whole.values()):
+        return []
+    cells = {name: v if isinstance(v, dict) else dict(enumerate(v)) for name, v in whole.items()}
+    first = next(iter(cells.values()))
+    return [{name: column.get(row) for name, column in cells.items()} for row in first]
+
+
+def _load_objects(reader: Reader, path: Path, most_bytes: int = _DEFAULT_OBJECT_BYTES) -> str:
+    name = reader.new_name()
+    reader.db.execute(
+        f"CREATE TABLE {name} AS FROM read_json_objects(?, format='auto', maximum_object_size=?)",
+        [literal(path), most_bytes],
+    )
+    return name
+
+
+def read_json(reader: Reader, file: TextIO, label: str, expected: Expected) -> Table:
+    path = reader.copy([], file, label, record="object", longest=LONGEST_OBJECT)
+    with path.open(encoding="utf-8") as copy:
+        if copy.read(1000).lstrip().startswith("{'"):
+            path = _write_rows(reader, _python_literals(path, label))
+    most_bytes = max(_DEFAULT_OBJECT_BYTES, min(path.stat().st_size + 1, LONGEST_OBJECT))
+    name = _load_objects(reader, path, most_bytes)
+    is_lists = False
+    if reader.value(f"SELECT count(*) FROM {name}") == 1:
+        whole = json.loads(reader.value(f"FROM {name}"))
+        is_lists = expected.as_lists is not False and _are_users_lists(whole, expected)
+        if is_lists:
+            rows = [{"user": user, "item": item} for user, items in whole.items() for item in items]
+        else:
+            rows = _rows_of_columns(whole, expected)
+        if rows:
+            name = _load_objects(reader, _write_rows(reader, rows))
+
+    keys = f"""SELECT name FROM (SELECT unnest(k) AS name, generate_subscripts(k, 1) AS place
+        FROM (SELECT DISTINCT json_keys(json) AS k FROM {name}))
+        GROUP BY name ORDER BY max(place), name"""
+    names = [name for (name,) in reader.db.execute(keys).fetchall()]
+    if not names:
+        raise ValueError(f"{label} is empty, or holds no JSON objects")
+    pointers = ("/" + name.replace("~", "~0").replace("/", "~1") for name in names)
+    values = (
+        duckdb.FunctionExpression(
+            "json_extract_string", duckdb.ColumnExpression("json"), duckdb.ConstantExpression(p)
+        )
+        for p in pointers
+    )
+    table = reader.table_of(reader.db.table(name).select(*values), label)
+    table.names, table.is_lists = names, is_lists
+    return table

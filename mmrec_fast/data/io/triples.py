@@ -1,0 +1,72 @@
+"""A knowledge graph's triples, and the table that links its entities to items."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmrec_fast.data.ids import canonical_id
+from mmrec_fast.data.interactions import report_dropped
+from mmrec_fast.data.io import columns
+from mmrec_fast.data.io.formats import open_table
+from mmrec_fast.data.io.sources import is_path
+from mmrec_fast.data.io.tables import Reader
+from mmrec_fast.data.options import DataOptions
+
+log = logging.getLogger(__name__)
+
+_TRIPLE = {
+    "head": ("head", "headid", "subject"),
+    "relation": ("relation", "relationid", "predicate"),
+    "tail": ("tail", "tailid", "object"),
+}
+_LINK = {"item": columns.ITEM, "entity": ("entity", "entityid")}
+
+
+def _read_ids(
+    reader: Reader, source: Any, wanted: Mapping[str, tuple[str, ...]], what: str
+) -> list[list[str]]:
+    """The rows of a table that has just the `wanted` columns, by their names or else in that order."""
+    table = open_table(
+        reader, source, ["1", *(name for names in wanted.values() for name in names)]
+    )
+    if len(table.names) != len(wanted):
+        raise ValueError(
+            f"{table.label}: expected the {len(wanted)} columns {', '.join(wanted)}, got {len(table.names)}"
+        )
+    named = [columns.find(table.names, names) for names in wanted.values()]
+    cells = ", ".join(map(table.text, range(len(wanted)) if None in named else named))
+    rows = reader.db.execute(f"SELECT {cells} {table.filled_rows()}").fetchall()
+    whole, total = (
+        [[*map(canonical_id, row)] for row in rows if all(row)],
+        len(rows) + len(table.ragged),
+    )
+    log.info("Read %s %s from %s", f"{total:,}", what, table.label)
+    report_dropped(total - len(whole), f"{what} without {len(wanted)} values", of=total)
+    return whole
+
+
+def links_source(options: DataOptions) -> Any:
+    """The table that was named, or RecBole's NAME.link beside NAME.kg, or None."""
+    if options.entity_links is None and is_path(options.triples):
+        triples = Path(options.triples)
+        if triples.suffix.lower() == ".kg" and triples.with_suffix(".link").is_file():
+            return triples.with_suffix(".link")
+    return options.entity_links
+
+
+def read_triples(reader: Reader, options: DataOptions) -> list[tuple[str, str]]:
+    """Pairs of a possible item and an entity. Each end of a triple has the other end, under their
+    relation, as an entity. Without links, an item is the entity that has its ID."""
+    ends = [
+        pair
+        for head, relation, tail in _read_ids(reader, options.triples, _TRIPLE, "triples")
+        for pair in ((head, f"{relation}>{tail}"), (tail, f"{relation}<{head}"))
+    ]
+    if (links := links_source(options)) is None:
+        return ends
+    items_of = defaultdict(list)
+    for item, entity in _read_ids(reader, links, _LINK, "links"):
+        items_of[entity].append(item)
+    return [(item, entity) for end, entity in ends for item in items_of.get(end, ())]
