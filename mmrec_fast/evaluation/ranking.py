@@ -11,7 +11,7 @@ from mmrec_fast.evaluation.evaluator import Evaluator, Metrics, Population
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import topk
 
-_RANKS_AT_ONCE = 1 << 21
+RANKS_AT_ONCE = 1 << 21
 
 
 def metric_sums(hits: Tensor, targets: Tensor, cutoffs: Sequence[int]) -> dict[str, Tensor]:
@@ -107,7 +107,7 @@ class RankingEvaluator(Evaluator):
             user_table.to(device),
             self.candidates.select(item_table).to(device),
         )
-        for users in self.users.split(1 + _RANKS_AT_ONCE // k):
+        for users in self.users.split(1 + RANKS_AT_ONCE // k):
             queries = user_table.index_select(0, users)
             yield users, topk(queries, item_table, k, self.train, rows=users)[1]
 

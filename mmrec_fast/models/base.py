@@ -26,6 +26,7 @@ class Model(nn.Module):
     # how many more for each modality.
     tables_held: ClassVar[tuple[float, float]] = (7, 7)
     tables_held_per_modality: ClassVar[tuple[float, float]] = (0, 0)
+    square_weights: ClassVar[int] = 0  # its dense layers, counted in matrices of width × width
     capturable = True  # every step launches the same kernels, so it can be a CUDA graph
 
     def __init__(self, data: TrainingView, settings: Settings, device: torch.device) -> None:

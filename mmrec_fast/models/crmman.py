@@ -141,6 +141,7 @@ class CRMMAN(Model):
     protocol = "ratings"
     encodes_cold_items = True
     tables_held = (4, 30)
+    square_weights = 37
 
     def __init__(self, data: TrainingView, settings: CRMMANSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)

@@ -53,6 +53,7 @@ class TwoStepFusion(nn.Module):
 class UPGCN(Ranker):
     settings_type = UPGCNSettings
     tables_held = (8, 10)
+    square_weights = 7
     tables_held_per_modality = (3, 6)
 
     def __init__(self, data: TrainingView, settings: UPGCNSettings, device: torch.device) -> None:

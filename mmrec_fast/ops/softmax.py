@@ -27,6 +27,11 @@ _GPU_BLOCK_SCORES = 1 << 26
 _FEWEST_BLOCK_USERS = 48
 
 
+def block_scores(device: torch.device) -> int:
+    """How many scores are held at once."""
+    return _GPU_BLOCK_SCORES if native.runs_cuda_kernels(device) else _CPU_BLOCK_SCORES
+
+
 def _forward(
     structure: Sequence[Tensor],
     edge_numbers: Tensor,
@@ -53,8 +58,7 @@ def _forward(
     columns = transpose(keys)
     losses, query_grads = keys.new_empty(len(users)), empty((len(users), width), dtype, device)
     key_grads = None
-    block_scores = _GPU_BLOCK_SCORES if native.runs_cuda_kernels(device) else _CPU_BLOCK_SCORES
-    block_users = max(_FEWEST_BLOCK_USERS, block_scores // max(1, len(keys)))
+    block_users = max(_FEWEST_BLOCK_USERS, block_scores(device) // max(1, len(keys)))
     blocks = -(-len(users) // block_users)
     parts = [
         x.tensor_split(blocks) if blocks > 1 else [x]

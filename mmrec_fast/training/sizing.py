@@ -12,13 +12,21 @@ import torch
 from mmrec_fast._runtime.launch import local_rank_and_size
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.features.neighbors import is_approximate
+from mmrec_fast.evaluation.ranking import RANKS_AT_ONCE
 from mmrec_fast.models.content import ContentSettings, NeighborSettings
+from mmrec_fast.ops.softmax import block_scores
 from mmrec_fast.training.job import Job
 
 log = logging.getLogger(__name__)
 
 _BYTES_PER_LIKE = 100  # the graphs, examples and shuffle, and the sort that builds a graph
 _BYTES_PER_NEIGHBOR = 60
+_BYTES_PER_DENSE_WEIGHT = 32  # with its gradient, moments, average and saved copies
+_FIXED_BYTES = 48 << 20  # code that is loaded on first use, and the threads' stacks
+_ALLOCATOR_SLACK = 1.1
+_BYTES_PER_RANK = 96  # of the top 50 lists that are evaluated at once
+_BYTES_PER_SOFTMAX_SCORE = 8
+_FOLD_IN_BYTES = 56  # per width squared: `HistoryMap.fitted` solves a system in float64
 
 
 def _cgroup_free_bytes() -> float:
@@ -57,13 +65,20 @@ def needed_bytes(job: Job) -> int:
             model_type.tables_held, model_type.tables_held_per_modality, strict=True
         )
     )
-    total = 4 * getattr(settings, "width", 1) * (user_tables * users + item_tables * items)
+    width = getattr(settings, "width", 1)
+    total = 4 * width * (user_tables * users + item_tables * items)
+    inputs = model_type.square_weights * width + sum(m.features.shape[1] for m in modalities)
+    total += _BYTES_PER_DENSE_WEIGHT * inputs * width
     total += _BYTES_PER_LIKE * data.train.shape[1] / group.size
     if isinstance(settings, NeighborSettings):
         total += _BYTES_PER_NEIGHBOR * items * min(items, settings.neighbors) * len(modalities)
     if job.device.type == "cuda":
         total += sum(modality.features.nbytes for modality in modalities)
-    return round(total)
+    scratch = _FIXED_BYTES + _BYTES_PER_RANK * min(50 * users, RANKS_AT_ONCE)
+    scratch += _FOLD_IN_BYTES * (width * getattr(model_type, "user_widths", 1)) ** 2
+    if getattr(settings, "loss", None) == "softmax":
+        scratch += _BYTES_PER_SOFTMAX_SCORE * min(users * items, block_scores(job.device))
+    return round(_ALLOCATOR_SLACK * total + scratch)
 
 
 def require_room(job: Job) -> None:

@@ -26,7 +26,7 @@ def test_a_case_worked_on_paper():
 
 
 def test_against_a_loop_over_users(real_device, monkeypatch):
-    monkeypatch.setattr(ranking, "_RANKS_AT_ONCE", 800)
+    monkeypatch.setattr(ranking, "RANKS_AT_ONCE", 800)
     seen, wanted = (random_graph(70, 40, n, "cpu")[1] for n in (150, 600))
     users, items = torch.randn(70, 5), torch.randn(40, 5)
     rows = []

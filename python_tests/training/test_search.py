@@ -112,3 +112,12 @@ def test_a_job_that_cannot_fit_is_refused_before_it_allocates(shop):
     assert 0 < sizing.free_bytes(torch.device("cpu")) < 2**50
     with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GiB .* is free. Lower width"):
         mf.fit("smoothgcn", shop, width=2**33)
+
+
+def test_the_estimate_counts_the_fold_in_and_can_be_overruled(shop, monkeypatch):
+    """The tables take 20 MiB, and the fold-in's system three times 128 MiB at the least."""
+    monkeypatch.setattr(sizing, "free_bytes", lambda device: 384 << 20)
+    with pytest.raises(MemoryError, match="memory_check=False"):
+        mf.fit("bpr", shop, width=4096)
+    monkeypatch.setattr(sizing, "free_bytes", lambda device: 0)
+    assert mf.fit("bpr", shop, epochs=1, memory_check=False).metrics["test"]
