@@ -86,6 +86,13 @@ def entity_count(data):
     return len(data.entities[1].unique())
 
 
+def test_a_null_is_no_entity_and_other_columns_are_ignored(tmp_path):
+    triples = pd.DataFrame(
+        {"source": "wiki", "head": ITEMS, "relation": "by", "tail": ["x", "NULL"] * 4}
+    )
+    assert entity_count(mf.load_dataset(plain_log(tmp_path), triples=triples)) == 1
+
+
 def test_recboles_links(tmp_path):
     items = write(
         tmp_path / "s.item",

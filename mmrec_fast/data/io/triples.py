@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mmrec_fast.data.ids import canonical_id
+from mmrec_fast.data.ids import canonical_id, is_null
 from mmrec_fast.data.interactions import report_dropped
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
@@ -27,19 +27,23 @@ _LINK = {"item": columns.ITEM, "entity": ("entity", "entityid")}
 def _read_ids(
     reader: Reader, source: Any, wanted: Mapping[str, tuple[str, ...]], what: str
 ) -> list[list[str]]:
-    """The rows of a table that has just the `wanted` columns, by their names or else in that order."""
+    """The `wanted` columns of a table, by their names, or else in that order if it has no others."""
     table = open_table(
         reader, source, ["1", *(name for names in wanted.values() for name in names)]
     )
-    if len(table.names) != len(wanted):
+    named = [columns.find(table.names, names) for names in wanted.values()]
+    if None in named and len(table.names) != len(wanted):
         raise ValueError(
             f"{table.label}: expected the {len(wanted)} columns {', '.join(wanted)}, got {len(table.names)}"
         )
-    named = [columns.find(table.names, names) for names in wanted.values()]
     cells = ", ".join(map(table.text, range(len(wanted)) if None in named else named))
     rows = reader.db.execute(f"SELECT {cells} {table.filled_rows()}").fetchall()
     whole, total = (
-        [[*map(canonical_id, row)] for row in rows if all(row)],
+        [
+            [*map(canonical_id, row)]
+            for row in rows
+            if all(cell and not is_null(cell) for cell in row)
+        ],
         len(rows) + len(table.ragged),
     )
     log.info("Read %s %s from %s", f"{total:,}", what, table.label)
