@@ -92,6 +92,11 @@ ModalTables modal(const std::vector<View>& views) {
   return tables;
 }
 
+SparseRows sparse_rows(std::vector<View> views) {
+  views.resize(3);
+  return {views[0].as<int32_t>(), views[1].as<int32_t>(), views[2].as<float>()};
+}
+
 template <class Function>
 Function cpu_only(Function kernel) {
   if (kernel == nullptr) throw std::invalid_argument("this kernel runs on the CPU only");
@@ -182,19 +187,21 @@ void bind_kernels(py::module_& module) {
     k.gat_gather(c, {graph, transposed, sloped, row_scores, column_scores, logs, slope, dropout,
                      seed.as<int64_t>(), x, factors, out, totals});
   });
-  def("bpr_loss", [](K k, C c, View user_table, Views item_tables, double modal_weight, View users,
-                     View positives, View given, View indptr, View seen, View seed, int64_t offset,
-                     View negatives, View slopes, View loss, View faults) {
-    const Sampler sampler{csr(indptr, seen), item_tables.at(0).rows, seed.as<int64_t>(), offset,
-                          nullptr};
-    k.bpr_loss(c, {user_table,
-                   item_tables,
-                   modal_weight,
-                   triples(users, positives, negatives),
-                   {given.as<int64_t>(), sampler, {faults.as<int64_t>()}},
-                   slopes,
-                   loss});
-  });
+  def("bpr_loss",
+      [](K k, C c, View user_table, Views item_tables, double modal_weight, View weights,
+         View users, View positives, View given, View indptr, View seen, View seed, int64_t offset,
+         View negatives, View slopes, View loss, View faults) {
+        const Sampler sampler{csr(indptr, seen), item_tables.at(0).rows, seed.as<int64_t>(), offset,
+                              nullptr};
+        k.bpr_loss(c, {user_table,
+                       item_tables,
+                       modal_weight,
+                       weights,
+                       triples(users, positives, negatives),
+                       {given.as<int64_t>(), sampler, {faults.as<int64_t>()}},
+                       slopes,
+                       loss});
+      });
   def("bpr_loss_gradients",
       [](K k, C c, View user_table, Views item_tables, View users, View positives, View negatives,
          View slopes, View loss_grad, View user_grad, Views item_grads) {
@@ -210,6 +217,16 @@ void bind_kernels(py::module_& module) {
     cpu_only(k.most_shared)(c, {csr(indptr, indices), csr(t_indptr, t_indices),
                                 csr(recount_indptr, recount_indices), least, out});
   });
+  def("sparse_topk",
+      [](K k, C c, Views history, Views links, Views direct, View rows, int64_t columns,
+         View positions, Views exclude, View exclude_rows, Views dense, View scores, View indices) {
+        exclude.resize(2);
+        dense.resize(4);
+        cpu_only(k.sparse_topk)(c, {sparse_rows(history), sparse_rows(links), sparse_rows(direct),
+                                    rows.as<int64_t>(), columns, positions.as<int64_t>(),
+                                    csr(exclude[0], exclude[1]), exclude_rows.as<int64_t>(),
+                                    dense[0], dense[1], dense[2], dense[3], scores, indices});
+      });
   def("uniforms",
       [](K k, C c, View seed, View out) { k.rows(c, Uniforms{seed.as<int64_t>(), out}); });
   def("add_normalized",
@@ -230,12 +247,14 @@ void bind_kernels(py::module_& module) {
                                           modal(value_grads), queries, gated, shares, products,
                                           grad, sums});
       });
-  def("softmax_loss", [](K k, C c, Csr graph, View users, View repeats, View candidates,
-                         View edge_scores, View scores, View losses, View slopes, View faults) {
-    const Faults notes{faults.as<int64_t>()};
-    k.rows(c, SoftmaxLoss{graph, users.as<int64_t>(), repeats.as<int32_t>(),
-                          candidates.as<int64_t>(), edge_scores, scores, losses, slopes, notes});
-  });
+  def("softmax_loss",
+      [](K k, C c, Csr graph, View users, View repeats, View candidates, View edge_scores,
+         View edge_weights, View scores, View losses, View slopes, View faults) {
+        const Faults notes{faults.as<int64_t>()};
+        k.rows(c, SoftmaxLoss{graph, users.as<int64_t>(), repeats.as<int32_t>(),
+                              candidates.as<int64_t>(), edge_scores, edge_weights, scores, losses,
+                              slopes, notes});
+      });
   def("scale_edges",
       [](K k, C c, View indptr, View indices, View row_scales, View column_scales, View weights) {
         k.rows(c, ScaleEdges{csr(indptr, indices), row_scales.as<double>(),

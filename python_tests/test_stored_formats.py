@@ -33,7 +33,7 @@ def data(tmp_path):
 def test_a_checkpoint_in_format_2_resumes(data, tmp_path, said, name, epochs):
     rec = mf.fit("smoothgcn", data, out=tmp_path / name, resume=True, **stored.SEARCH_SETTINGS)
     assert f"Resuming after {epochs} epochs" in said()
-    expected = mf.fit("smoothgcn", data, **stored.SEARCH_SETTINGS)
+    expected = mf.fit("smoothgcn", data, preset="paper", **stored.SEARCH_SETTINGS)
     assert rec.settings == expected.settings
     torch.testing.assert_close(rec.tables, expected.tables)
 
@@ -45,5 +45,7 @@ def test_studies_in_format_1_resume_without_training(data, tmp_path, monkeypatch
     found = mf.tune("smoothgcn", data, {"layers": [1, 2]}, out=tmp_path / "tuning", **keywords)
     assert [trial["values"] for trial in found["trials"]] == [{"layers": 1}, {"layers": 2}]
     models = ["popularity", "smoothgcn"]
-    result = mf.compare(models, data, seeds=1, out=tmp_path / "comparison", **keywords)
+    result = mf.compare(
+        models, data, seeds=1, out=tmp_path / "comparison", preset="paper", **keywords
+    )
     assert {row["model"] for row in result.rows} == {*models}

@@ -53,10 +53,12 @@ def knn(x, k, include_self=True, dtype=torch.float32):
     return cosines.gather(1, indices), indices
 
 
-def bpr_loss(user_table, item_table, users, positives, negatives, modal_tables=(), modal_weight=1):
+def bpr_loss(
+    user_table, item_table, users, positives, negatives, modal_tables=(), modal_weight=1, weights=1
+):
     def loss(table):
         margins = (user_table[users] * (table[positives] - table[negatives])).sum(1)
-        return -F.logsigmoid(margins).mean()
+        return -(weights * F.logsigmoid(margins)).mean()
 
     return loss(item_table) + modal_weight * sum(map(loss, modal_tables))
 
@@ -82,12 +84,13 @@ def gat(mask, x, row_scores, column_scores, slope=0.2, kept=1):
     return torch.einsum("rch,chw->rhw", weights * kept, x)
 
 
-def softmax_loss(user_table, item_table, mask, users, weights=None):
+def softmax_loss(user_table, item_table, mask, users, weights=None, edge_weights=None):
     """`weights` says for how many items each one stands in the sum, unless the user has it."""
     scores, mask = user_table[users] @ item_table.T, mask[users]
     terms = scores if weights is None else scores + torch.where(mask, 1, weights).log()
     rows = mask.any(1)
     losses = terms[rows].logsumexp(1, keepdim=True) - scores[rows]
+    losses = losses if edge_weights is None else losses * edge_weights[users][rows]
     return losses[mask[rows]].sum() / mask.sum().clamp_min(1)
 
 

@@ -34,6 +34,7 @@ struct BprLoss {
   View user_table;
   std::vector<View> item_tables;
   double modal_weight;  // of every table but the first
+  View weights;         // optional: of each triple
   Triples triples;
   TripleSource source;
   View slopes;  // tables x batch: d loss / d margin
@@ -55,6 +56,11 @@ struct BprTerm {
   T loss;
   T slope;
 };
+
+template <class T>
+MMREC_SHARED T triple_weight(const View& weights, int64_t b) {
+  return weights.data ? weights.as<T>()[b] : T(1);
+}
 
 // -log sigmoid(margin) and its derivative, in forms that cannot overflow.
 template <class T>

@@ -7,6 +7,7 @@
 #include "common/most_shared.h"
 #include "common/propagate.h"
 #include "common/row_jobs.h"
+#include "common/sparse_topk.h"
 #include "common/topk.h"
 
 namespace mmrec {
@@ -33,6 +34,7 @@ struct Kernels {
   Kernel<Matmul> matmul;
   Kernel<Transpose> transpose;
   Kernel<MostShared> most_shared;
+  Kernel<SparseTopk> sparse_topk;
   // Top-k for a few queries, with no filter, norms or weights. False if a score is not finite.
   bool (*topk_scan)(const Context&, const Search&);
 };

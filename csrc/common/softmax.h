@@ -32,6 +32,7 @@ struct SoftmaxLoss {
   const int32_t* repeats;     // how often each user is in the batch
   const int64_t* candidates;  // ascending, perhaps with repeats; without them, every item
   View edge_scores;
+  View edge_weights;  // optional: what each edge's loss is multiplied by
   View scores;
   View losses;  // summed over the user's edges
   View slopes;  // summed over the user's repeats, each of which writes the same numbers
@@ -79,15 +80,21 @@ struct SoftmaxLoss {
     total += sum_row(lanes, degree, [&](auto at, int64_t first) {
       return lanes.exp(at.load(own_score + first, kNone) - shift);
     });
-    const T scale = degree / total, times = repeats[user];
+    const T* weight = edge_weights.data ? edge_weights.as<T>() + graph.indptr[user] : nullptr;
+    const double mass =
+        weight == nullptr ? degree : sum_row(lanes, degree, [&](auto at, int64_t first) {
+          return at.load(weight + first);
+        });
+    const T scale = mass / total, times = repeats[user];
     scale_row(lanes, score, scale, score, columns);
     T* slope = slopes.as<T>() + graph.indptr[user];
     const double gaps = sum_row(lanes, degree, [&](auto at, int64_t first) {
       const auto gap = shift - at.load(own_score + first, shift);
-      at.store(slope + first, times * (scale * lanes.exp(-gap) - 1));
-      return gap;
+      const auto own_weight = weight ? at.load(weight + first) : typename Lanes::Values{} + 1;
+      at.store(slope + first, times * (scale * lanes.exp(-gap) - own_weight));
+      return own_weight * gap;
     });
-    losses.as<T>()[b] = degree * std::log(total) + gaps;
+    losses.as<T>()[b] = mass * std::log(total) + gaps;
   }
 };
 

@@ -57,7 +57,7 @@ double forward_range(const BprLoss& job, int64_t begin, int64_t end) {
     }
     const T weight = table_weight(t, job.modal_weight, triples.count);
     for (int64_t b = begin; b < end; ++b) {
-      const BprTerm<T> term = bpr_term(slopes[b], weight);
+      const BprTerm<T> term = bpr_term(slopes[b], weight * triple_weight<T>(job.weights, b));
       slopes[b] = term.slope;
       loss += term.loss;
     }

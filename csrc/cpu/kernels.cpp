@@ -19,6 +19,7 @@ extern const Kernels kKernels = {spmm,
                                  matmul,
                                  transpose,
                                  most_shared,
+                                 sparse_topk,
                                  topk_scan};
 
 }  // namespace mmrec::MMREC_ISA

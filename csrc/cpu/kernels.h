@@ -23,5 +23,6 @@ void rows(const Context& context, const RowJob& job);
 void matmul(const Context& context, const Matmul& job);
 void transpose(const Context& context, const Transpose& job);
 void most_shared(const Context& context, const MostShared& job);
+void sparse_topk(const Context& context, const SparseTopk& job);
 
 }  // namespace mmrec::MMREC_ISA

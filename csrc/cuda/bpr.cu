@@ -26,7 +26,7 @@ TableGroup group_at(int first, const std::vector<View>& tables, const std::vecto
 template <class T>
 __global__ void __launch_bounds__(kBlockThreads)
     score_triples(View user_table, TableGroup group, int64_t items, double modal_weight,
-                  Triples triples, TripleSource source, View slopes, T* losses) {
+                  View weights, Triples triples, TripleSource source, View slopes, T* losses) {
   const int64_t b = warp_number(), width = user_table.cols;
   if (b >= triples.count) return;
   const bool leader = lane_number() == 0;
@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(kBlockThreads)
   }
   if (lane_number() >= group.count) return;
   const int table = group.first + lane_number();
-  const BprTerm<T> term = bpr_term<T>(margin, table_weight(table, modal_weight, triples.count));
+  const T weight = table_weight(table, modal_weight, triples.count);
+  const BprTerm<T> term = bpr_term(margin, weight * triple_weight<T>(weights, b));
   slopes.row<T>(table)[b] = term.slope;
   losses[table * triples.count + b] = negative >= 0 ? term.loss : NAN;
 }
@@ -145,7 +146,7 @@ void bpr_loss(const Context& context, const BprLoss& job) {
     for (int first = 0; first < tables; first += kGroupTables) {
       launch(context, score_triples<T>, warps_over(job.triples.count), job.user_table,
              group_at(first, job.item_tables, {}), job.item_tables[0].rows, job.modal_weight,
-             job.triples, job.source, job.slopes, losses);
+             job.weights, job.triples, job.source, job.slopes, losses);
     }
     launch(context, sum_losses<T>, {1, kSumThreads, kWarp * sizeof(double)}, losses, terms,
            job.loss.as<T>());

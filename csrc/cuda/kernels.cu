@@ -22,6 +22,7 @@ extern const Kernels kKernels = {spmm,
                                  nullptr,
                                  nullptr,
                                  nullptr,
+                                 nullptr,
                                  nullptr};
 
 }  // namespace mmrec::cuda

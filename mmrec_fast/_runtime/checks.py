@@ -112,6 +112,19 @@ def index_vector(
     return vector.long().contiguous()
 
 
+def weight_vector(
+    name: str, value: Any, length: int, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """`value` as contiguous numbers of `dtype`. They get no gradient."""
+    vector = as_tensor(name, value, device)
+    if vector.shape != (length,) or vector.is_complex() or vector.requires_grad:
+        raise ValueError(
+            f"{name} must be {length:,} real numbers that need no gradient, got {summary(vector)}"
+        )
+    on_device(name, vector, device)
+    return cast(vector, dtype).contiguous()
+
+
 def out_of_range(name: str, value: int, limit: int) -> IndexError:
     return IndexError(f"{name} must be at least 0 and below {limit:,}, got {value:,}")
 

@@ -47,6 +47,10 @@ def _loader(
     time_column: o.TimeColumn = None,
     split_column: o.SplitColumn = None,
     event_column: o.EventColumn = None,
+    event: o.Event = None,
+    weight_column: Annotated[
+        str | None, o.text("The log's column of how much each row counts.")
+    ] = None,
     quantity_column: o.QuantityColumn = None,
     item_separator: o.ItemSeparator = None,
     date_format: Annotated[str | None, o.text("Such as %d/%m/%Y.", "FORMAT")] = None,

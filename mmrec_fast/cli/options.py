@@ -15,7 +15,10 @@ def text(help: str, metavar: str = "COLUMN") -> Any:
 
 
 DEFAULT_MODEL = "smoothgcn"
-_MODELS = "smoothgcn, upgcn, crmman, freedom, lightgcn, vbpr, bpr or popularity."
+MODELS = (
+    "smoothgcn, upgcn, crmman, freedom, lightgcn, vbpr, bpr, "
+    "or a baseline: popularity, trending, buyagain, itemknn or ease."
+)
 _NOT_SETTINGS = {
     "model",
     "models",
@@ -30,9 +33,10 @@ _NOT_SETTINGS = {
     "progress",
     "distributed",
     "memory_check",
+    "start_from",
 }
 
-ModelName = Annotated[str, Option(help=_MODELS)]
+ModelName = Annotated[str, Option(help=MODELS)]
 Epochs = Annotated[int | None, Option(help="The most epochs to train for.")]
 Seed = Annotated[int | None, Option(help="The same seed gives the same run.")]
 Changes = Annotated[
@@ -51,6 +55,9 @@ RatingColumn = Annotated[str | None, text("The log's rating column, or none.")]
 TimeColumn = Annotated[str | None, text("The log's date column, or none.")]
 SplitColumn = Annotated[str | None, text("The log's column of train, valid and test, or none.")]
 EventColumn = Annotated[str | None, text("The log's column of kinds of event, or none.")]
+Event = Annotated[
+    list[str] | None, text("The weight of one kind of event. Repeat for each.", "NAME=WEIGHT")
+]
 QuantityColumn = Annotated[str | None, text("The log's quantity column, or none.")]
 ItemSeparator = Annotated[str | None, text("Between several items in one cell, or none.", "TEXT")]
 MinRating = Annotated[
@@ -88,4 +95,6 @@ def data_keywords(arguments: Mapping[str, Any]) -> dict[str, Any]:
     given = {
         f.name: arguments[f.name] for f in fields(DataOptions) if arguments.get(f.name) is not None
     }
+    if arguments.get("event"):
+        given["events"] = assignments("--event", arguments["event"])
     return given | {"features": assignments("--features", given.get("features"))}

@@ -58,7 +58,8 @@ def recommend(
     run: o.Run,
     user: Annotated[list[str] | None, o.text("A known user. Repeat for several.", "ID")] = None,
     history: Annotated[
-        list[str] | None, o.text("An item that a new user likes. Repeat for several.", "ID")
+        list[str] | None,
+        o.text("An item that a new user likes. Repeat for several, oldest first.", "ID"),
     ] = None,
     dislike: Annotated[list[str] | None, o.text("An item that a new user dislikes.", "ID")] = None,
     k: K = 10,
@@ -167,13 +168,17 @@ def evaluate(
     item_column: o.ItemColumn = None,
     rating_column: o.RatingColumn = None,
     event_column: o.EventColumn = None,
+    event: o.Event = None,
     quantity_column: o.QuantityColumn = None,
     item_separator: o.ItemSeparator = None,
     min_rating: o.MinRating = None,
     encoding: o.Encoding = "utf-8",
+    include_seen: Annotated[
+        bool, Option("--include-seen", help="Rank the user's own items too, and count repeats.")
+    ] = False,
     as_json: o.AsJson = False,
 ) -> None:
     """Compute a saved run's metrics."""
     keywords = o.data_keywords(locals())
-    results = mf.evaluate(mf.load(run), data, k or (), **keywords)
+    results = mf.evaluate(mf.load(run), data, k or (), include_seen=include_seen, **keywords)
     print(json.dumps(results)) if as_json else print_metrics(results)

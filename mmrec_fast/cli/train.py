@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+import mmrec_fast as mf
 from mmrec_fast._runtime.launch import is_main_process
 from mmrec_fast.cli import options as o
 from mmrec_fast.cli.data_flags import Loader, with_data_flags
@@ -15,7 +16,13 @@ from mmrec_fast.cli.printing import print_metrics, print_table
 def train(
     load: Loader,
     out: Annotated[Path, Option(help="The run folder to write.", show_default=False)],
-    model: o.ModelName = o.DEFAULT_MODEL,
+    model: Annotated[
+        str | None, Option(help=f"{o.MODELS} [default: {o.DEFAULT_MODEL}]", show_default=False)
+    ] = None,
+    start_from: Annotated[
+        Path | None,
+        Option("--from", metavar="RUN", help="Start from this run's settings and vectors."),
+    ] = None,
     epochs: o.Epochs = None,
     seed: o.Seed = None,
     device: o.Device = "auto",
@@ -42,11 +49,22 @@ def train(
         "device": device,
         "memory_check": memory_check,
     }
+    start = start_from and mf.load(start_from)
+    name = model or (start.model if start else o.DEFAULT_MODEL)
     with reporting_termination():
-        metrics = fit(model, lambda: load(model), **where, **settings).metrics  # type: ignore[arg-type]
+        metrics = fit(name, lambda: load(name), start_from=start, **where, **settings).metrics  # type: ignore[arg-type]
     if not is_main_process():
         return
-    print_metrics({name: metrics[name] for name in ("valid", "test")})
+    if start:
+        print(f"Trained for {metrics['warm_start_epochs']} epochs on all the rows. Saved in {out}")
+        return
+    columns = {split: metrics[split] for split in ("valid", "test")}
+    if baseline := metrics.get("baseline"):
+        columns[f"{baseline['name']} (test)"] = baseline["test"]
+    print_metrics(columns)
+    if (baseline := metrics.get("baseline_with_repeats")) and baseline["test"]:
+        ours, theirs = metrics["with_repeats"]["test"]["recall@20"], baseline["test"]["recall@20"]
+        print(f"Test Recall@20 with repeat purchases: {ours:.4f}; {baseline['name']} {theirs:.4f}")
     if cold := metrics.get("cold"):
         peers = "content kNN {content_knn:.4f}; chance {chance:.4f}".format(**cold)
         print(f"Recall@20 among {cold['items']} cold items: {cold['recall@20']:.4f}; {peers}")
@@ -67,8 +85,8 @@ def demo(
     sizes = "{users:,} shoppers, {items:,} items, {train:,} purchases".format(**shop.counts)
     print(f"A generated shop: {sizes} to learn from", flush=True)
     rec = fit(o.DEFAULT_MODEL, shop, out=out, overwrite=overwrite, device=device, epochs=10)
-    popular = fit("popularity", shop, device="cpu")
-    print_metrics({"SmoothGCN (test)": rec.metrics["test"], "popularity": popular.metrics["test"]})
+    baseline = rec.metrics["baseline"]
+    print_metrics({"SmoothGCN (test)": rec.metrics["test"], baseline["name"]: baseline["test"]})
     print()
     rows = []
     for user, items in enumerate(rec.recommend(shop.user_ids[:3], k=3).items):

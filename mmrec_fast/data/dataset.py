@@ -53,11 +53,18 @@ class Dataset:
     entities: Tensor = field(default_factory=no_pairs)  # pairs of an item and an entity's number
     # What `load_dataset` read, and how, so that it can be split again under another protocol.
     interactions: Interactions | None = None
+    cuts: tuple[float, float] | None = None  # of a time split: where validation and the test begin
     options: DataOptions = field(default_factory=DataOptions)
 
     @property
     def protocol(self) -> str:
         return "ratings" if self.dislikes else "top-k"
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether a model may use the dates. A random split asks what else a user likes, not what next."""
+        has_dates = self.interactions is not None and self.interactions.times is not None
+        return has_dates and self.split not in ("random", "cold")
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -87,6 +94,13 @@ class Dataset:
         for m in self.modalities.values():
             parts += [m.name, m.features, m.neighbors, m.present, m.texts]
         return digest(*parts)
+
+    def events_digest(self) -> str | None:
+        """Of the dates and weights, which the fingerprint leaves out. None if there are neither."""
+        rows = self.interactions
+        columns = [rows.times, rows.weights] if rows else []
+        arrays = [torch.from_numpy(column) for column in columns if column is not None]
+        return digest(*arrays) if arrays else None
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{name}={count}" for name, count in self.counts.items())

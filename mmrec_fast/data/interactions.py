@@ -42,6 +42,7 @@ class Interactions:
     times: np.ndarray | None = None  # -inf where blank, so that the row counts as the oldest
     splits: np.ndarray | None = None
     quantities: np.ndarray | None = None  # negative for a return, 0 for no like, NaN where blank
+    weights: np.ndarray | None = None
     item_heading: str = ""
     guessed_rating_column: str = ""  # its number, if only its values suggest that it holds ratings
 
@@ -49,7 +50,7 @@ class Interactions:
         return len(self.users)
 
     def take(self, rows: np.ndarray) -> Self:
-        names = ("users", "items", "ratings", "times", "splits", "quantities")
+        names = ("users", "items", "ratings", "times", "splits", "quantities", "weights")
         return replace(self, **{n: a[rows] for n in names if (a := getattr(self, n)) is not None})
 
     def pair_keys(self) -> np.ndarray:
@@ -58,7 +59,19 @@ class Interactions:
         return keys if self.splits is None else keys + self.splits
 
     def sorted_by_pair(self) -> Self:
-        return self.take(np.argsort(self.pair_keys()))
+        """A pair's rows are sorted too, so nothing depends on their order in the file."""
+        keys = self.pair_keys()
+        order = np.argsort(keys)
+        same = np.diff(keys[order]) == 0
+        repeated = np.flatnonzero(np.append(same, False) | np.append(False, same))
+        rows, values = (
+            order[repeated],
+            (self.weights, self.quantities, self.ratings, self.times, keys),
+        )
+        order[repeated] = rows[
+            np.lexsort([column[rows] for column in values if column is not None])
+        ]
+        return self.take(order)
 
     def is_positive(self) -> np.ndarray:
         """False for returns and the like."""

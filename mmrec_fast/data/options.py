@@ -1,5 +1,6 @@
 """How to read and split a dataset. `load_dataset` takes these as keywords, and `train` as flags."""
 
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,13 @@ TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE_ENCODER = "facebook/dinov2-small"
 
 
+def _event_weight(name: str, given: Any) -> float:
+    with contextlib.suppress(TypeError, ValueError):
+        if math.isfinite(float(given)):
+            return float(given)
+    raise ValueError(f"the weight of the event {name!r} must be a number, got {given!r}")
+
+
 @dataclass(frozen=True)
 class DataOptions:
     # Columns of the log. None finds one by its usual names, and "none" ignores it.
@@ -22,6 +30,8 @@ class DataOptions:
     split_column: str | None = None
     event_column: str | None = None
     quantity_column: str | None = None
+    weight_column: str | None = None  # never found by its name
+    events: Mapping[str, float] = field(default_factory=dict)  # the weight of each kind of event
     item_separator: str | None = (
         None  # between several items in one cell; "none" if a cell is one ID
     )
@@ -66,6 +76,9 @@ class DataOptions:
                 raise ValueError(f"{name} must be a whole number of at least 0, got {value!r}")
         if self.entity_links is not None and self.triples is None:
             raise ValueError(f"{option('entity_links')} needs {option('triples')}")
+        object.__setattr__(
+            self, "events", {str(name): _event_weight(name, w) for name, w in self.events.items()}
+        )
         if self.item_separator == "":
             raise ValueError("item_separator must not be empty")
         if self.min_rating is not None and math.isnan(self.min_rating):

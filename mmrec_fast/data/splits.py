@@ -155,6 +155,7 @@ def _top_k_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
     return _by_split(pairs, labels) | {
         "seen": _tensor(pairs, ~likes),
         "split": method,
+        "cuts": (float(ends[0]), float(ends[1])) if method == "time" else None,
         "dislikes": {},
         "min_rating": threshold if np.isfinite(threshold) else None,
     }
@@ -224,6 +225,7 @@ def _rating_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
     return _by_split(pairs, np.where(likes, labels, _NO_SPLIT)) | {
         "seen": _tensor(pairs, ~rated),
         "split": method,
+        "cuts": None,
         "dislikes": _by_split(pairs, np.where(likes, _NO_SPLIT, labels)),
         "min_rating": options.min_rating,
     }
@@ -282,6 +284,13 @@ def hold_out_validation(data: Dataset) -> Dataset:
     return replace(data, train=data.train[:, ~held], valid=data.train[:, held])
 
 
+def merge_validation(data: Dataset) -> Dataset:
+    """A time split as of its second cut: the validation rows are training rows."""
+    assert data.cuts is not None
+    train = torch.cat([data.train, data.valid], 1)
+    return replace(data, train=train, valid=no_pairs(), cuts=(data.cuts[1], data.cuts[1]))
+
+
 def merge_splits(data: Dataset) -> Dataset:
     """With the rows of every split as training rows, except for likes that were later taken back."""
     empty = {"valid": no_pairs(), "test": no_pairs()}
@@ -289,4 +298,13 @@ def merge_splits(data: Dataset) -> Dataset:
     train = torch.cat([data.train, data.valid, data.test], 1)
     if data.seen.shape[1]:
         train = train[:, ~_is_among(train, data.seen, data)]
-    return replace(data, train=train, valid=no_pairs(), test=no_pairs(), dislikes=dislikes)
+    rows = data.interactions and replace(data.interactions, splits=None)
+    return replace(
+        data,
+        train=train,
+        valid=no_pairs(),
+        test=no_pairs(),
+        dislikes=dislikes,
+        interactions=rows,
+        cuts=None,
+    )

@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -12,6 +13,7 @@ from mmrec_fast._runtime.pages import paged_rows
 from mmrec_fast.data.dataset import Dataset, Modality, no_pairs
 from mmrec_fast.data.features.co_occurrence import bought_together
 from mmrec_fast.data.features.neighbors import Search, nearest_items
+from mmrec_fast.data.history import History
 from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup, Shard
 from mmrec_fast.graph import Graph
 from mmrec_fast.graph.storage import Norm
@@ -45,7 +47,7 @@ class TrainingView:
     def __init__(
         self, data: Dataset, users: IndexMap, items: IndexMap, group: ProcessGroup = SINGLE_PROCESS
     ) -> None:
-        self.users, self.items = users, items
+        self.users, self.items, self._data = users, items, data
         self.modalities = {name: _select_items(m, items) for name, m in data.modalities.items()}
         self.entities = renumber(data.entities, items)
         self.all_users = Dataset(
@@ -73,7 +75,7 @@ class TrainingView:
         }
 
         self.knn_recalls: dict[str, float] = {}  # of the kNN graphs that are approximate
-        self._train_graphs: dict[torch.device, Graph] = {}
+        self._train_graphs: dict[tuple[torch.device, float], Graph] = {}
         self._nearest: dict[tuple[str, int, Search], Tensor] = {}
         self._bought_together: dict[int, Tensor] = {}
 
@@ -92,18 +94,45 @@ class TrainingView:
         return cls(data, users, IndexMap.from_numbers(torch.cat(kept_items), data.shape[1]), group)
 
     def graph(
-        self, *splits: Tensor, norm: Norm = None, device: torch.device | str = "cpu"
+        self,
+        *splits: Tensor,
+        norm: Norm = None,
+        device: torch.device | str = "cpu",
+        values: Tensor | None = None,
     ) -> Graph:
         """The users × items graph of these pairs together."""
         users, items = (torch.cat(splits, 1) if len(splits) > 1 else splits[0]).to(device)
         shard = None if self.shard.group.is_single else self.shard
-        return Graph.from_edges(users, items, self.shape, norm=norm, shard=shard)
+        return Graph.from_edges(users, items, self.shape, norm=norm, values=values, shard=shard)
 
-    def train_graph(self, device: torch.device) -> Graph:
-        """The training likes, with `norm="sym"`."""
-        if device not in self._train_graphs:
-            self._train_graphs[device] = self.graph(self.train, norm="sym", device=device)
-        return self._train_graphs[device]
+    @cached_property
+    def history(self) -> History:
+        """The dates and weights of the training pairs, in the dataset's numbers."""
+        return History.of(self._data)
+
+    def like_weights(self, half_life: float) -> Tensor | None:
+        """For each of `all_users.train`, its weight, faded with its age and scaled to a mean of 1.
+        None where all are equal."""
+        data = self._data
+        has_weights = data.interactions is not None and data.interactions.weights is not None
+        if not (has_weights or (half_life and data.is_dated)):
+            return None
+        weights = self.history.faded(half_life)
+        order = (data.train[0] * data.shape[1] + data.train[1]).argsort()
+        return torch.empty_like(weights).index_copy_(0, order, weights / weights.double().mean())
+
+    def weighted_graph(self, device: torch.device, half_life: float, norm: Norm) -> Graph:
+        """The training likes, with `like_weights` as their values."""
+        values = self.like_weights(half_life)
+        if values is not None:
+            values = values[self.shard.rows.mask()[self.all_users.train[0]]].to(device)
+        return self.graph(self.train, norm=norm, device=device, values=values)
+
+    def train_graph(self, device: torch.device, half_life: float = 0.0) -> Graph:
+        """`weighted_graph`, with `norm="sym"`."""
+        if (device, half_life) not in self._train_graphs:
+            self._train_graphs[device, half_life] = self.weighted_graph(device, half_life, "sym")
+        return self._train_graphs[device, half_life]
 
     def nearest(self, name: str, k: int, search: Search, device: torch.device) -> Tensor:
         """Each item's k nearest items in one modality, itself first."""

@@ -7,6 +7,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from mmrec_fast.ops.sparse_topk import SparseTerm
+
 Metrics = dict[str, float]
 
 
@@ -32,10 +34,19 @@ class Evaluator(ABC):
 
     @abstractmethod
     def __call__(
-        self, user_table: Tensor, item_table: Tensor, cutoffs: Sequence[int] = ()
+        self,
+        user_table: Tensor,
+        item_table: Tensor,
+        cutoffs: Sequence[int] = (),
+        sparse: SparseTerm | None = None,
     ) -> dict[str, Metrics]:
-        """Each split's metrics. They are empty for a split with no user to evaluate."""
+        """Each split's metrics. They are empty for a split with no user to evaluate.
+
+        A `sparse` term has a row for each row of the user table, or for every user.
+        """
 
     @abstractmethod
-    def per_user(self, split: str, user_table: Tensor, item_table: Tensor) -> Tensor:
+    def per_user(
+        self, split: str, user_table: Tensor, item_table: Tensor, sparse: SparseTerm | None = None
+    ) -> Tensor:
         """The `paired_metric` of each user."""

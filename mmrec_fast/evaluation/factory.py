@@ -19,7 +19,7 @@ def make_evaluator(
     *,
     shard: Shard | None = None,
     candidates: IndexMap | None = None,
-    most_users: int | None = None,
+    include_seen: bool = False,
     device: torch.device | str = "cpu",
 ) -> Evaluator:
     """For the splits named in `held_out`. `splits` has the form of `Dataset.splits`.
@@ -27,8 +27,8 @@ def make_evaluator(
     With a `shard`, the evaluator takes a user table that has only the shard's rows, and all the
     processes get the metrics over everyone's users. The item table is always whole.
 
-    The other options apply to top-k lists: only the `candidates` are ranked, on `device`, and a split
-    with over `most_users` users is evaluated on a fixed sample of that many.
+    The other options apply to top-k lists: only the `candidates` are ranked, on `device`, and a user's
+    training items are left out unless `include_seen` is set.
     """
     shard = shard or Shard(SINGLE_PROCESS, IndexMap.identity(shape[0]))
     if "train_dislikes" in splits:
@@ -41,6 +41,6 @@ def make_evaluator(
         {name: splits[name] for name in held_out},
         shard,
         IndexMap.identity(shape[1]) if candidates is None else candidates,
-        most_users,
+        include_seen,
         torch.device(device),
     )

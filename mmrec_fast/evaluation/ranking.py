@@ -10,6 +10,7 @@ from mmrec_fast.distributed import Shard
 from mmrec_fast.evaluation.evaluator import Evaluator, Metrics, Population
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import topk
+from mmrec_fast.ops.sparse_topk import SparseTerm, sparse_topk
 
 RANKS_AT_ONCE = 1 << 21
 
@@ -49,13 +50,6 @@ class _Targets:
         return (self.keys[nearest] == keys) & (ranked >= 0), self.counts[users]
 
 
-def _sample(mask: Tensor, most: int) -> Tensor:
-    """The mask with at most this many of its entries left set, and the same ones every time."""
-    chosen = mask.nonzero()[:, 0]
-    order = torch.randperm(len(chosen), generator=torch.Generator().manual_seed(0))
-    return mask.index_fill(0, chosen[order[most:]], False)
-
-
 class RankingEvaluator(Evaluator):
     """Ranks the candidates outside each user's training row once, and scores that list on each split.
 
@@ -71,10 +65,10 @@ class RankingEvaluator(Evaluator):
         held_out: Mapping[str, Tensor],
         shard: Shard,
         candidates: IndexMap,
-        most_users: int | None,
+        include_seen: bool,
         device: torch.device,
     ) -> None:
-        self.group, self.candidates = shard.group, candidates
+        self.group, self.own_users, self.candidates = shard.group, shard.rows, candidates
 
         def users_in(pairs: Tensor) -> Tensor:
             return pairs[0].bincount(minlength=shard.rows.total) > 0
@@ -89,17 +83,15 @@ class RankingEvaluator(Evaluator):
         for name, pairs in held_out.items():
             users = users_in(pairs)
             evaluated, left_out = users & trained, int((users & ~trained).sum())
-            if most_users is not None:
-                evaluated = _sample(evaluated, most_users)
             description = f"{int(evaluated.sum()):,} users; {left_out:,} more have no training item"
             self.populations[name] = Population(evaluated.nonzero()[:, 0], left_out, description)
             self.targets[name] = _Targets(graph(pairs, evaluated))
             in_any_split |= evaluated
-        self.train = graph(train, in_any_split)
+        self.train = None if include_seen else graph(train, in_any_split)
         self.users = shard.rows.select(in_any_split).nonzero()[:, 0].to(device)
 
     def _rankings(
-        self, user_table: Tensor, item_table: Tensor, k: int
+        self, user_table: Tensor, item_table: Tensor, k: int, sparse: SparseTerm | None
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks of users, each with their top k positions among the candidates."""
         device = self.users.device
@@ -109,14 +101,29 @@ class RankingEvaluator(Evaluator):
         )
         for users in self.users.split(1 + RANKS_AT_ONCE // k):
             queries = user_table.index_select(0, users)
-            yield users, topk(queries, item_table, k, self.train, rows=users)[1]
+            rows = None if self.train is None else users
+            if sparse is None:
+                yield users, topk(queries, item_table, k, self.train, rows=rows)[1]
+                continue
+            has_every_user = sparse.users == self.own_users.total
+            term_rows = self.own_users.numbers[users.cpu()] if has_every_user else users
+            options = {
+                "positions": self.candidates.positions,
+                "exclude": self.train,
+                "exclude_rows": rows,
+            }
+            yield users, sparse_topk(queries, item_table, k, sparse, term_rows, **options)[1]  # type: ignore[arg-type]
 
     def __call__(
-        self, user_table: Tensor, item_table: Tensor, cutoffs: Sequence[int] = ()
+        self,
+        user_table: Tensor,
+        item_table: Tensor,
+        cutoffs: Sequence[int] = (),
+        sparse: SparseTerm | None = None,
     ) -> dict[str, Metrics]:
         cutoffs = cutoffs or self.default_cutoffs
         sums: dict[str, dict[str, Tensor]] = {split: {} for split in self.targets}
-        for users, ranked in self._rankings(user_table, item_table, max(cutoffs)):
+        for users, ranked in self._rankings(user_table, item_table, max(cutoffs), sparse):
             for split, targets in self.targets.items():
                 for name, total in metric_sums(*targets.hits(users, ranked), cutoffs).items():
                     sums[split][name] = sums[split].get(name, 0) + total
@@ -129,6 +136,10 @@ class RankingEvaluator(Evaluator):
         # Rounded, since the last place of a threaded sum depends on the thread count.
         return {name: round(total / count, 12) for name, total in zip(sums, totals, strict=True)}
 
-    def per_user(self, split: str, user_table: Tensor, item_table: Tensor) -> Tensor:
-        blocks = (self.targets[split].hits(*b) for b in self._rankings(user_table, item_table, 20))
+    def per_user(
+        self, split: str, user_table: Tensor, item_table: Tensor, sparse: SparseTerm | None = None
+    ) -> Tensor:
+        blocks = (
+            self.targets[split].hits(*b) for b in self._rankings(user_table, item_table, 20, sparse)
+        )
         return torch.cat([hits.sum(1) / targets for hits, targets in blocks])

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mmrec_fast.distributed import Shard
 from mmrec_fast.evaluation.evaluator import Evaluator, Metrics, Population
+from mmrec_fast.ops.sparse_topk import SparseTerm
 
 Ratings = tuple[Tensor, Tensor]  # the pairs that are likes, and the pairs that are dislikes
 
@@ -86,8 +87,13 @@ class RatingEvaluator(Evaluator):
         return self.shard.group.all_reduce_(scores)
 
     def __call__(
-        self, user_table: Tensor, item_table: Tensor, cutoffs: Sequence[int] = ()
+        self,
+        user_table: Tensor,
+        item_table: Tensor,
+        cutoffs: Sequence[int] = (),
+        sparse: SparseTerm | None = None,
     ) -> dict[str, Metrics]:
+        assert sparse is None, "only top-k models have a sparse term"
         results: dict[str, Metrics] = {split: {} for split in self.pairs}
         for split, (users, _) in self.pairs.items():
             if len(self.populations[split]):
@@ -96,7 +102,9 @@ class RatingEvaluator(Evaluator):
                 results[split] |= ndcg(users, scores, is_like, cutoffs or self.default_cutoffs)
         return results
 
-    def per_user(self, split: str, user_table: Tensor, item_table: Tensor) -> Tensor:
+    def per_user(
+        self, split: str, user_table: Tensor, item_table: Tensor, sparse: SparseTerm | None = None
+    ) -> Tensor:
         """Only for the users who have a held-out like."""
         scores = self._scores(split, user_table, item_table)
         return _ndcgs(self.pairs[split][0], scores, self.is_like[split], [10])[0]

@@ -49,7 +49,7 @@ class Graph:
         leaves it. A repeated edge counts once without `values`, and is summed with them. Values
         that require a gradient are read afresh at every use, so an optimiser may update them.
 
-        With a `shard`, the rows are this process's share of a larger graph, and have no values.
+        With a `shard`, the rows are this process's share of a larger graph.
         Column sums, and products with the transpose, are then totals over the shard's group.
         """
         if norm not in ("sym", "row", None):
@@ -57,8 +57,8 @@ class Graph:
         if not isinstance(shape, Sequence) or len(shape) != 2:
             raise ValueError(f"shape must be (rows, columns), got {shape!r}")
         n, m = (checks.whole_number("each side of shape", side, 0) for side in shape)
-        if shard and (values is not None or len(shard.rows) != n):
-            raise ValueError(f"a shard must have the graph's {n:,} rows, and takes no values")
+        if shard and (getattr(values, "requires_grad", False) or len(shard.rows) != n):
+            raise ValueError(f"a shard must have the graph's {n:,} rows, and fixed values")
         if max(getattr(rows, "shape", ()), default=0) >= checks.LIMIT:
             raise ValueError(f"a graph must have fewer than 2^31 edges, got {max(rows.shape):,}")
         rows = checks.index_vector("rows", rows, None)

@@ -1,6 +1,7 @@
 """The models. Each turns a dataset into a user table and an item table."""
 
 from mmrec_fast.models.base import Model
+from mmrec_fast.models.baselines import EASE, BuyAgain, ItemKNN, Trending
 from mmrec_fast.models.bpr import BPR
 from mmrec_fast.models.crmman import CRMMAN, CRMMANSettings
 from mmrec_fast.models.freedom import FREEDOM
@@ -21,6 +22,10 @@ MODELS: dict[str, type[Model]] = {
     "vbpr": VBPR,
     "bpr": BPR,
     "popularity": Popularity,
+    "trending": Trending,
+    "buyagain": BuyAgain,
+    "itemknn": ItemKNN,
+    "ease": EASE,
 }
 
 __all__ = [

@@ -15,9 +15,8 @@ class Popularity(Model):
     def __init__(self, data: TrainingView, settings: Settings, device: torch.device) -> None:
         super().__init__(data, settings, device)
         self.user_count = data.shape[0]
-        self.register_buffer(
-            "likes", data.all_users.train[1].bincount(minlength=data.shape[1]).float()
-        )
+        likes = data.all_users.train[1].bincount(data.like_weights(0), data.shape[1])
+        self.register_buffer("likes", likes.float())
 
     def tables(self) -> tuple[Tensor, Tensor]:
         return self.likes.new_ones(self.user_count, 1), self.likes[:, None]

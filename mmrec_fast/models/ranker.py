@@ -102,27 +102,39 @@ class Ranker(Model):
 
     settings_type: ClassVar[type[RankerSettings]] = RankerSettings
     sharded = ("users.weight",)
+    loss_weights: Tensor | None
     initial_std: ClassVar[float | None] = (
-        None  # of the initial tables; by default they are Xavier-uniform
+        None  # of the ID tables, which are otherwise Xavier-uniform
     )
     user_widths: ClassVar[int] = 1  # how many times `width` the user table is
 
     def __init__(self, data: TrainingView, settings: RankerSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
         self.settings: Any = settings
-        self.likes = GraphModule(data.train_graph(device))
+        self.likes = GraphModule(data.train_graph(device, settings.half_life or 0.0))
+        self.register_buffer("loss_weights", self._loss_weights(data, device), persistent=False)
         users, items = data.all_users.shape
         self.users = self._table(data.shard.rows.numbers, users, settings.width * self.user_widths)
         self.items = self._table(torch.arange(items), items, settings.width)
+
+    def _loss_weights(self, view: TrainingView, device: torch.device) -> Tensor | None:
+        """Of the graph's edges for the softmax, and of the `examples` for BPR."""
+        half_life = self.settings.half_life or 0.0
+        if (weights := view.like_weights(half_life)) is None:
+            return None
+        if self.settings.loss == "softmax":
+            return view.weighted_graph(device, half_life, None).weights()
+        return weights[_lacks_an_item(view.all_users)[view.all_users.train[0]]]
 
     def _table(self, rows: Tensor, count: int, width: int) -> nn.Embedding:
         """These rows of a random table, which is the same for any number of processes."""
         bound, table = math.sqrt(6 / (count + width)), torch.empty(len(rows), width)
         for first in range(0, count, _ROWS_AT_ONCE):
             block = torch.empty(min(_ROWS_AT_ONCE, count - first), width)
-            block.normal_(0, self.initial_std) if self.initial_std else block.uniform_(
-                -bound, bound
-            )
+            if self.initial_std:
+                block.normal_(0, self.initial_std)
+            else:
+                block.uniform_(-bound, bound)
             mine = slice(*torch.searchsorted(rows, torch.tensor([first, first + len(block)])))
             table[mine] = block[rows[mine] - first]
         return nn.Embedding.from_pretrained(table, freeze=False)
@@ -141,7 +153,7 @@ class Ranker(Model):
     def examples(self, data: Dataset) -> Tensor:
         """For the softmax, the users. For BPR, the likes, each with a number that its negative depends
         on. Users who have every item are left out."""
-        open_users = data.train[0].bincount(minlength=data.shape[0]) < data.shape[1]
+        open_users = _lacks_an_item(data)
         if self.settings.loss == "softmax":
             return open_users.nonzero().T
         pairs = data.train[:, open_users[data.train[0]]]
@@ -183,6 +195,7 @@ class Ranker(Model):
             else:
                 modal_tables.append(_as_table(modal))
         weight = output.modal_weight
+        weights = None if self.loss_weights is None else self.loss_weights[numbers]
         loss = bpr_loss(
             output.users,
             output.items,
@@ -191,12 +204,13 @@ class Ranker(Model):
             negatives,
             modal_tables=modal_tables,
             modal_weight=weight,
+            weights=weights,
         )
         if deferred:
             first, *others = (project(batch_items) for project in deferred)
             positions = torch.arange(len(batch_items), device=batch_items.device).view(2, -1)
             loss = loss + weight * bpr_loss(
-                output.users, first, users, *positions, modal_tables=others
+                output.users, first, users, *positions, modal_tables=others, weights=weights
             )
         if self.settings.l2:
             rows = (
@@ -208,12 +222,16 @@ class Ranker(Model):
         return loss
 
     def _softmax(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
-        drawn = {"negatives": self.settings.negatives, "seed": seed}
+        drawn = {"negatives": self.settings.negatives, "seed": seed, "weights": self.loss_weights}
         loss, *modal = (
             softmax_loss(output.users, _as_table(items), self.graph, batch[0], **drawn)
             for items in (output.items, *output.modal)
         )
         return loss + output.modal_weight * sum(modal) if modal else loss
+
+
+def _lacks_an_item(data: Dataset) -> Tensor:
+    return data.train[0].bincount(minlength=data.shape[0]) < data.shape[1]
 
 
 def _as_table(modal: Tensor | Projection) -> Tensor:

@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin
 
 from mmrec_fast.data.dataset import Dataset
 
+# The settings with which a model's score is its two trained tables alone.
+NO_TERMS: dict[str, Any] = {"time_terms": False, "sparse_term": False, "half_life": 0.0}
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -79,6 +81,10 @@ class Settings:
     # The ID tables have a rate and a decay of their own.
     table_learning_rate: float | None = bounded(1e-3, 0)
     table_decay: float | None = bounded(0.0, 0)
+    # What a top-k model may add to its score, each as far as validation supports it.
+    time_terms: bool = False  # the trend, and the user's latest items
+    sparse_term: bool = False  # links between items, and repeat purchases
+    half_life: float | None = bounded(0.0, 0)  # of a like's weight in training; with 0, none fades
 
     def __post_init__(self) -> None:
         for setting in fields(self):

@@ -10,14 +10,14 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, weighted_sum
 from mmrec_fast.models.ranker import Output, Ranker, SoftmaxSettings
-from mmrec_fast.models.settings import bounded
+from mmrec_fast.models.settings import NO_TERMS, bounded
 from mmrec_fast.nn import SpMM
 from mmrec_fast.ops import propagate_bipartite
 
 
 @dataclass(frozen=True)
 class SmoothGCNSettings(SoftmaxSettings, NeighborSettings):
-    PAPER: ClassVar[dict[str, Any]] = {}  # there is no paper, so the preset changes nothing
+    PAPER: ClassVar[dict[str, Any]] = NO_TERMS  # it has no paper
     SPACE: ClassVar[dict[str, str]] = {
         "table_decay": "0.1:6",
         "smoothing": "0.25:4.0",
@@ -25,6 +25,9 @@ class SmoothGCNSettings(SoftmaxSettings, NeighborSettings):
         "layers": "1:4",
     }
 
+    time_terms: bool = True
+    sparse_term: bool = True
+    half_life: float | None = bounded(None, 0)
     width: int = bounded(128, 1)
     layers: int = bounded(3, 0)
     smoothing: float = bounded(2.0, 0)

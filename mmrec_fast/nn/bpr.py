@@ -46,6 +46,7 @@ class BPRLoss(GraphModule):
         *,
         modal_tables: Iterable[Tensor] = (),
         seed: Seed = None,
+        weights: Tensor | None = None,
     ) -> Tensor:
         return bpr_loss(
             user_table,
@@ -57,4 +58,5 @@ class BPRLoss(GraphModule):
             modal_weight=self.modal_weight,
             exclude=self.graph if negatives is None else None,
             seed=seed,
+            weights=weights,
         )

@@ -16,8 +16,20 @@ class SoftmaxLoss(GraphModule):
         self.negatives = negatives
 
     def forward(
-        self, user_table: Tensor, item_table: Tensor, users: Tensor | None = None, seed: Seed = None
+        self,
+        user_table: Tensor,
+        item_table: Tensor,
+        users: Tensor | None = None,
+        seed: Seed = None,
+        *,
+        weights: Tensor | None = None,
     ) -> Tensor:
         return softmax_loss(
-            user_table, item_table, self.required_graph, users, negatives=self.negatives, seed=seed
+            user_table,
+            item_table,
+            self.required_graph,
+            users,
+            negatives=self.negatives,
+            seed=seed,
+            weights=weights,
         )

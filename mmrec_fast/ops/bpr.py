@@ -32,12 +32,13 @@ def _forward(
     seed: Tensor | None,
     offset: int,
     modal_weight: float,
+    weights: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`tables` is the user table, the item table and then the modal tables."""
     loss, negatives, slopes = _outputs(tables, users)
     user_table, *item_tables = tables
     source = (given, indptr, seen, seed, offset)
-    inputs = (user_table, item_tables, modal_weight, users, positives, *source)
+    inputs = (user_table, item_tables, modal_weight, weights, users, positives, *source)
     run_checked("bpr_loss", users.device, *inputs, negatives, slopes, loss)
     return loss, negatives, slopes
 
@@ -102,12 +103,14 @@ def bpr_loss(
     exclude: Graph | None = None,
     seed: Seed = None,
     offset: int = 0,
+    weights: Any = None,
 ) -> Tensor:
     """The batch's mean of -log σ(u·(positive − negative)), over `item_table`, plus `modal_weight`
     times the same over each of `modal_tables`.
 
     Give `negatives`, or give `exclude` to draw those of `sample_negatives(exclude, users, seed)`
-    inside the kernel. The loss is float32 for half-precision tables, and 0 for an empty batch.
+    inside the kernel. `weights` multiplies each triple's loss before the mean is taken.
+    The loss is float32 for half-precision tables, and 0 for an empty batch.
     """
     checks.table("user_table", user_table)
     device, width = user_table.device, user_table.shape[1]
@@ -135,5 +138,7 @@ def bpr_loss(
         raise ValueError(f"expected either negatives or exclude= to draw them from, got {got}")
     offset = checks.whole_number("offset", offset, 0, 2**63)
     tables = [checks.summable(table, dtype) for table in tables]
+    if weights is not None:
+        weights = checks.weight_vector("weights", weights, len(users), dtype, device)
     source = (given, indptr, seen, draw_seed, offset)
-    return _forward_op(tables, users, positives, *source, float(modal_weight))[0]
+    return _forward_op(tables, users, positives, *source, float(modal_weight), weights)[0]

@@ -40,6 +40,7 @@ def _forward(
     users: Tensor,
     candidates: Tensor | None,
     log_weights: Tensor | None,
+    edge_weights: Tensor | None,
     with_gradients: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The loss, summed over the edges, and how often each user is in the batch. Then the gradients
@@ -68,7 +69,7 @@ def _forward(
     for batch, batch_rows, loss, grad in zip(*parts, strict=True):
         queries = user_table.index_select(0, batch_rows)
         scores = matmul(queries, columns, addend=log_weights)
-        inputs = (graph, batch, repeats, candidates, edge_scores)
+        inputs = (graph, batch, repeats, candidates, edge_scores, edge_weights)
         run_checked("softmax_loss", device, *inputs, scores, loss, slopes)
         if with_gradients:
             matmul(scores, keys, out=grad)
@@ -195,13 +196,15 @@ def softmax_loss(
     *,
     negatives: int | None = None,
     seed: Seed = None,
+    weights: Any = None,
 ) -> Tensor:
     """The mean, over the edges of `users` in `graph`, of the cross-entropy of the edge's item under
     a softmax of the user's inner products with all items. Without `users`, over every edge.
 
     With `negatives`, the softmax's sum over the items that a user lacks is estimated, without bias,
-    from that many draws that the batch shares. Edge weights play no part. The loss is float32 for
-    half-precision tables, and 0 where there is no edge.
+    from that many draws that the batch shares. The graph's own weights play no part, but `weights`,
+    in the order of `graph.edges()`, multiplies each edge's loss before the mean is taken. The loss is
+    float32 for half-precision tables, and 0 where there is no edge.
     """
     require_graph("graph", graph)
     device, (count, items) = graph.device, graph.shape
@@ -215,10 +218,12 @@ def softmax_loss(
         checks.in_range("users", users, count)
     candidates = log_weights = None
     if negatives is not None and checks.whole_number("negatives", negatives, 1) < items:
-        candidates, weights = draw_candidates(graph, negatives, seed)
-        log_weights = weights.log().to(dtype)[None]
+        candidates, stands_for = draw_candidates(graph, negatives, seed)
+        log_weights = stands_for.log().to(dtype)[None]
+    if weights is not None:
+        weights = checks.weight_vector("weights", weights, graph.nnz, dtype, device)
     tables = [checks.summable(table, dtype) for table in (user_table, item_table)]
     with_gradients = torch.is_grad_enabled() and any(table.requires_grad for table in tables)
     edges = (graph._structure(), graph._transposed_edge_numbers())
-    total, *_ = _op(*edges, *tables, users, candidates, log_weights, with_gradients)
+    total, *_ = _op(*edges, *tables, users, candidates, log_weights, weights, with_gradients)
     return total / graph.degrees(users.clamp(0, count - 1)).sum().clamp_min(1)

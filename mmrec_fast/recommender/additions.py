@@ -18,8 +18,9 @@ from mmrec_fast.data.io.items import open_items
 from mmrec_fast.data.io.tables import reading
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.recommender.new_items import Placement
-from mmrec_fast.recommender.run import Run
+from mmrec_fast.recommender.run import Run, Score
 from mmrec_fast.recommender.scoring import Scorer
+from mmrec_fast.recommender.terms import without_trend
 
 NewContent = dict[str, tuple[Tensor, Tensor]]
 
@@ -65,13 +66,17 @@ def _with_items(
     rows = torch.tensor([numbers[item] for item in ids], dtype=torch.int64)
     items = pad(tables.items, (0, 0, 0, len(appended)))
     known_items = pad(tables.known_items, (0, len(appended)))
-    items[rows], known_items[rows] = placement.vectors(tables.items), True
+    vectors = placement.vectors(without_trend(tables.items, run.terms))
+    items[rows], known_items[rows] = pad(vectors, (0, run.terms.extra_columns)), True
+    sparse = run.score.sparse
+    if sparse and sparse.links:
+        sparse = sparse._replace(links=sparse.links.with_empty_rows(len(appended)))
     return replace(
         run,
         item_ids=run.item_ids + appended,
         titles=run.titles | titles,
-        tables=tables._replace(items=items, known_items=known_items),
-        evaluated=run.evaluated or tables,
+        score=Score(tables._replace(items=items, known_items=known_items), sparse),
+        evaluated=run.evaluated or run.score,
     )
 
 

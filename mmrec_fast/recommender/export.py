@@ -150,6 +150,15 @@ def export_embeddings(run: Run, destination: str | os.PathLike, overwrite: bool)
             _require_replaceable(path, overwrite, _EMBEDDING_COLUMNS)
         _require_replaceable(folder / f"{side}.npy", overwrite, _EMBEDDING_COLUMNS, judged_by=table)
     folder.mkdir(parents=True, exist_ok=True)
+    if run.score.sparse:
+        cost, dense = "", run.metrics.get("valid_without_sparse_term")
+        if dense:
+            without, whole = dense["recall@20"], run.metrics["valid"]["recall@20"]
+            cost = f" Validation Recall@20 is {without:.4f} without it, and {whole:.4f} with it."
+        log.warning(
+            "The vectors lack this run's sparse term.%s To train a model without one, set sparse_term=false.",
+            cost,
+        )
     users, items, known_users, known_items = run.tables
     for side, ids, rows, known in (
         ("users", run.user_ids, users, known_users),

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.files import locked
-from mmrec_fast.recommender.new_users import encode_users
 from mmrec_fast.recommender.run import Run, Tables
 from mmrec_fast.recommender.run_format import Revisions, destination, read_run, write_run
 from mmrec_fast.recommender.scoring import Ids, Scorer, id_list
@@ -121,19 +119,16 @@ class Recommender:
         deny: Ids | None = None,
         include_seen: bool = False,
     ) -> Ranking:
-        """One row, for a new user who likes the items in `history` and not those in `dislikes`."""
+        """One row, for a new user who likes the items in `history` and not those in `dislikes`.
+
+        The history is in order, with the latest item last.
+        """
         scorer = self.scorer
-        run = scorer.run
-        liked, disliked = (
-            torch.stack([torch.zeros_like(items), items])
-            for items in map(scorer.look_up_items, (history, dislikes))
+        liked, disliked = scorer.look_up_items(history), scorer.look_up_items(dislikes)
+        return _ranking(
+            scorer.run,
+            *scorer.for_history(liked, disliked, k, scorer.offered(allow, deny), include_seen),
         )
-        vector, known = encode_users(
-            run.user_encoder, run.tables.items, run.tables.known_items, liked, disliked, count=1
-        )
-        exclude = None if include_seen else torch.cat([liked, disliked], 1)
-        best = scorer.for_vectors(vector, known, k, exclude, scorer.offered(allow, deny))
-        return _ranking(run, *best, known)
 
     def similar(
         self, items: Ids, k: int = 10, *, allow: Ids | None = None, deny: Ids | None = None

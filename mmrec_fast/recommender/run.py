@@ -5,8 +5,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from mmrec_fast._runtime.pages import paged
+from mmrec_fast.ops.sparse_topk import SparseTerm
 from mmrec_fast.recommender.new_items import Anchors
 from mmrec_fast.recommender.new_users import UserEncoder
+from mmrec_fast.recommender.terms import Terms
 
 
 class Tables(NamedTuple):
@@ -18,6 +21,17 @@ class Tables(NamedTuple):
     known_items: Tensor
 
 
+class Score(NamedTuple):
+    """All that ranks the items for each user."""
+
+    tables: Tables
+    sparse: SparseTerm | None = None
+
+    def paged(self) -> "Score":
+        """With large tables moved to files, while another model trains."""
+        return self._replace(tables=Tables(*map(paged, self.tables)))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
     model: str
@@ -27,12 +41,20 @@ class Run:
     user_ids: list[str]
     item_ids: list[str]
     titles: dict[str, str]
-    tables: Tables
+    score: Score
+    terms: Terms  # which the score already includes
     splits: dict[str, Tensor]
+    with_repeats: dict[str, Tensor]  # a time split's held-out pairs, repeat purchases included
     user_encoder: UserEncoder
     anchors: dict[str, Anchors]
     weights: dict[str, Tensor]  # the model's own, with the numbers of the rows that it trained
-    evaluated: Tables | None  # the tables behind `metrics`, once a refit or new items change them
+    evaluated: Score | None  # the score behind `metrics`, once a refit or new items change it
+    # Under a time split, the score behind the validation metrics. The other has learnt from those rows.
+    validated: Score | None
+
+    @property
+    def tables(self) -> Tables:
+        return self.score.tables
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -7,6 +7,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,14 @@ from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.files import checksum, flush, save_tensors
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.nn import TwoViewEncoder
+from mmrec_fast.ops.sparse_topk import SparseRows, SparseTerm
 from mmrec_fast.recommender.curves import learning_curves
 from mmrec_fast.recommender.new_items import Anchors
 from mmrec_fast.recommender.new_users import HistoryMap, UserEncoder
-from mmrec_fast.recommender.run import Run, Tables
+from mmrec_fast.recommender.run import Run, Score, Tables
+from mmrec_fast.recommender.terms import Terms
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks the terms, the sparse term and the files for a time split
 MANIFEST = "run.json"
 PICTURE = "curves.png"
 _VERSION_KEY = "mmrec_fast_format"
@@ -30,6 +33,24 @@ _USER_ENCODERS: dict[str, type[UserEncoder]] = {"map": HistoryMap, "views": TwoV
 
 # The folders that a run was read from or written to, each with the digest of its manifest then.
 Revisions = dict[Path, str]
+
+
+def _score_tensors(score: Score) -> dict[str, torch.Tensor]:
+    tensors = score.tables._asdict()
+    for name, rows in score.sparse._asdict().items() if score.sparse else ():
+        tensors |= {f"{name}.{part}": x for part, x in rows._asdict().items()} if rows else {}
+    return tensors
+
+
+def _score_from(tensors: dict[str, torch.Tensor]) -> Score:
+    matrices = [
+        SparseRows(*(tensors[f"{name}.{part}"] for part in SparseRows._fields))
+        if f"{name}.indptr" in tensors
+        else None
+        for name in SparseTerm._fields
+    ]
+    tables = Tables(*(tensors[name] for name in Tables._fields))
+    return Score(tables, SparseTerm(*matrices) if any(matrices) else None)
 
 
 def _to_files(run: Run) -> dict[str, Any]:
@@ -41,11 +62,12 @@ def _to_files(run: Run) -> dict[str, Any]:
             "model": run.model,
             "settings": run.settings,
             "source": run.source,
+            "terms": asdict(run.terms),
             "user_encoder": [kind, encoder.config],
         },
         "metrics.json": run.metrics,
         "ids.json": {"users": run.user_ids, "items": run.item_ids, "titles": run.titles},
-        "tables.safetensors": run.tables._asdict(),
+        "tables.safetensors": _score_tensors(run.score),
         "splits.safetensors": run.splits,
         "user_encoder.safetensors": encoder.state_dict(),
         "content.safetensors": {
@@ -55,8 +77,11 @@ def _to_files(run: Run) -> dict[str, Any]:
         },
         "weights.safetensors": run.weights,
     }
-    if run.evaluated is not None:
-        files["evaluated.safetensors"] = run.evaluated._asdict()
+    for name, score in (("evaluated", run.evaluated), ("validated", run.validated)):
+        if score is not None:
+            files[f"{name}.safetensors"] = _score_tensors(score)
+    if run.with_repeats:
+        files["with_repeats.safetensors"] = run.with_repeats
     if picture := learning_curves(run.metrics):
         files[PICTURE] = picture
     return files
@@ -69,7 +94,7 @@ def _from_files(files: dict[str, Any]) -> Run:
         encoder = _USER_ENCODERS[kind](**config)
     encoder.load_state_dict(files["user_encoder.safetensors"], assign=True)
     modalities = sorted(name.removesuffix(".rows") for name in content if name.endswith(".rows"))
-    evaluated = files.get("evaluated.safetensors")
+    evaluated, validated = files.get("evaluated.safetensors"), files.get("validated.safetensors")
     return Run(
         model=manifest["model"],
         settings=manifest["settings"],
@@ -78,7 +103,9 @@ def _from_files(files: dict[str, Any]) -> Run:
         user_ids=ids["users"],
         item_ids=ids["items"],
         titles=ids["titles"],
-        tables=Tables(**files["tables.safetensors"]),
+        score=_score_from(files["tables.safetensors"]),
+        terms=Terms(**manifest.get("terms", {})),
+        with_repeats=files.get("with_repeats.safetensors", {}),
         splits=files["splits.safetensors"],
         user_encoder=encoder.eval().requires_grad_(False),
         anchors={
@@ -86,7 +113,8 @@ def _from_files(files: dict[str, Any]) -> Run:
             for modality in modalities
         },
         weights=files["weights.safetensors"],
-        evaluated=evaluated and Tables(**evaluated),
+        evaluated=evaluated and _score_from(evaluated),
+        validated=validated and _score_from(validated),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,11 +10,15 @@ from torch.nn.functional import normalize, pad
 
 from mmrec_fast._runtime import checks
 from mmrec_fast._runtime.index_map import IndexMap, renumber
+from mmrec_fast.data.history import History
 from mmrec_fast.data.ids import canonical_id
 from mmrec_fast.data.interactions import SPLIT_NAMES
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import topk
+from mmrec_fast.ops.sparse_topk import SparseTerm, sparse_topk
+from mmrec_fast.recommender.new_users import encode_users
 from mmrec_fast.recommender.run import Run
+from mmrec_fast.recommender.terms import Terms, sparse_term, user_table, without_trend
 
 Ids = Iterable[Any] | str | int
 
@@ -25,7 +29,7 @@ def id_list(ids: Ids) -> list[Any]:
     return [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else [*ids]
 
 
-def _numbers_of(ids: list[str]) -> dict[str, int]:
+def numbers_of(ids: list[str]) -> dict[str, int]:
     """A run may have been stored with IDs such as 11.0, which are found by either spelling."""
     numbers = {name: number for number, name in enumerate(ids)}
     for number, name in enumerate(ids):
@@ -51,16 +55,37 @@ class Candidates:
         self.items = IndexMap.from_mask(offered)
         self.table = self.items.select(table)
 
-    def top_k(self, queries: Tensor, k: int, exclude: Tensor | None) -> tuple[Tensor, Tensor]:
+    def top_k(
+        self,
+        queries: Tensor,
+        k: int,
+        exclude: Tensor | None,
+        sparse: SparseTerm | None = None,
+        sparse_rows: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
         """Scores and item numbers, as from `topk`. `exclude` holds pairs of a query and an item."""
-        mask = None
+        mask, k = None, max(1, min(k, len(self.table)))
         if exclude is not None:
             shape = (len(queries), len(self.table))
             mask = Graph.from_pairs(renumber(exclude, columns=self.items), shape, norm=None)
-        scores, found = topk(queries, self.table, max(1, min(k, len(self.table))), mask)
+        if sparse is None or sparse_rows is None:
+            scores, found = topk(queries, self.table, k, mask)
+        else:
+            positions = None if self.items.is_identity else self.items.positions
+            scores, found = sparse_topk(
+                queries, self.table, k, sparse, sparse_rows, positions=positions, exclude=mask
+            )
         if self.items.is_identity or not len(self.items):
             return scores, found
         return scores, torch.where(found >= 0, self.items.numbers[found], -1)
+
+
+class _Queries(NamedTuple):
+    vectors: Tensor
+    known: Tensor
+    exclude: Tensor | None  # pairs of a query and an item
+    sparse: SparseTerm | None
+    sparse_rows: Tensor
 
 
 class Scorer:
@@ -75,11 +100,11 @@ class Scorer:
 
     @cached_property
     def user_numbers(self) -> dict[str, int]:
-        return _numbers_of(self.run.user_ids)
+        return numbers_of(self.run.user_ids)
 
     @cached_property
     def item_numbers(self) -> dict[str, int]:
-        return _numbers_of(self.run.item_ids)
+        return numbers_of(self.run.item_ids)
 
     @cached_property
     def seen(self) -> Graph:
@@ -98,8 +123,16 @@ class Scorer:
         return liked.bincount(minlength=len(self.run.item_ids)).float()
 
     @cached_property
+    def _item_vectors(self) -> Tensor:
+        return without_trend(self.run.tables.items, self.run.terms).contiguous()
+
+    @cached_property
+    def _item_mean(self) -> Tensor:
+        return self._item_vectors[self.run.weights["trained_items"]].mean(0)
+
+    @cached_property
     def _unit_items(self) -> Tensor:
-        return normalize(self.run.tables.items)
+        return normalize(self._item_vectors)
 
     def look_up_users(self, ids: Ids) -> Tensor:
         return _look_up(
@@ -123,16 +156,17 @@ class Scorer:
             offered[self.look_up_items(deny)] = False
         return offered
 
-    def for_vectors(
-        self, queries: Tensor, known: Tensor, k: int, exclude: Tensor | None, offered: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
+    def _top_k(self, queries: _Queries, k: int, offered: Tensor | None) -> tuple[Tensor, Tensor]:
         """A query that is not `known` gets the most liked items, with their counts as scores."""
         k, tables = checks.whole_number("k", k, 1), self.run.tables
+        known, exclude = queries.known, queries.exclude
         if offered is None:
             candidates = self._catalogue
         else:
             candidates = Candidates(tables.items, offered & tables.known_items)
-        scores, found = candidates.top_k(queries, k, exclude)
+        scores, found = candidates.top_k(
+            queries.vectors, k, exclude, queries.sparse, queries.sparse_rows
+        )
         if known.all():
             return scores, found
 
@@ -152,10 +186,34 @@ class Scorer:
     ) -> tuple[Tensor, Tensor]:
         tables = self.run.tables
         exclude = None if include_seen else torch.stack(self.seen.edges_of(users))
-        return self.for_vectors(tables.users[users], tables.known_users[users], k, exclude, offered)
+        queries = _Queries(
+            tables.users[users], tables.known_users[users], exclude, self.run.score.sparse, users
+        )
+        return self._top_k(queries, k, offered)
+
+    def for_history(
+        self, liked: Tensor, disliked: Tensor, k: int, offered: Tensor | None, include_seen: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """For one new user, whose `liked` items are in order, oldest first. The third result says
+        whether any of the items gave the user a vector."""
+        run, items, known_items = self.run, self._item_vectors, self.run.tables.known_items
+        likes, dislikes = (torch.stack([torch.zeros_like(x), x]) for x in (liked, disliked))
+        vector, known = encode_users(run.user_encoder, items, known_items, likes, dislikes, count=1)
+        sparse = None
+        if run.terms != Terms():
+            history = History.of_sequence(liked[known_items[liked]], len(items))
+            vector = user_table(run.terms, history, vector, items, self._item_mean)
+            sparse = sparse_term(
+                run.terms, history, run.score.sparse.links if run.score.sparse else None
+            )
+        exclude = None if include_seen else torch.cat([likes, dislikes], 1)
+        queries = _Queries(vector, known, exclude, sparse, torch.zeros(1, dtype=torch.int64))
+        return *self._top_k(queries, k, offered), known
 
     def similar(self, items: Tensor, k: int, offered: Tensor | None) -> tuple[Tensor, Tensor]:
         known = self.run.tables.known_items
+        if not self._item_mean.any() and not self._item_vectors.any():
+            raise ValueError(f"a {self.run.model} model has no item vectors to compare")
         if lacking := items[~known[items]].tolist():
             raise ValueError(
                 f"item {self.run.item_ids[lacking[0]]!r} has no vector: "

@@ -12,11 +12,14 @@ import torch
 
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.features.links import EASE_MOST_ITEMS
+from mmrec_fast.data.history import has_repeats
 from mmrec_fast.evaluation import make_evaluator
 from mmrec_fast.graph import Graph
 from mmrec_fast.models import Settings, model_named
 from mmrec_fast.ops import topk
 from mmrec_fast.ops.device import choose_device
+from mmrec_fast.ops.sparse_topk import sparse_topk
 from mmrec_fast.studies.folder import Folder, lock
 from mmrec_fast.studies.report import Comparison, summarise
 from mmrec_fast.training.checkpoint import Checkpoint
@@ -25,7 +28,19 @@ from mmrec_fast.training.refit import search_and_evaluate
 
 log = logging.getLogger(__name__)
 
-_USUAL = ("popularity", "bpr", "lightgcn", "vbpr", "freedom", "upgcn", "smoothgcn")
+_USUAL = (
+    "popularity",
+    "trending",
+    "buyagain",
+    "itemknn",
+    "ease",
+    "bpr",
+    "lightgcn",
+    "vbpr",
+    "freedom",
+    "upgcn",
+    "smoothgcn",
+)
 _NEED_CONTENT = ("vbpr", "freedom", "upgcn")
 
 
@@ -46,22 +61,47 @@ def _contender(label: str, shared: Mapping[str, Any]) -> tuple[str, dict[str, An
 def _measure(job: Job) -> dict[str, Any]:
     checkpoint = Checkpoint()
     evaluation = search_and_evaluate(job, checkpoint)
-    data, tables = job.data, evaluation.model.tables
+    (tables, sparse), data = evaluation.score, evaluation.model.training_set.data
     evaluator = make_evaluator(data.splits, data.shape, ["test"])
     users = evaluator.populations["test"].evaluated
-    seen = Graph.from_pairs(data.train, data.shape, norm=None)
-    offered = topk(tables.users[users], tables.items, 20, seen, rows=users)[1].unique()
-    per_user = evaluator.per_user("test", tables.users, tables.items).float().numpy().astype("<f4")
+    seen, queries = Graph.from_pairs(data.train, data.shape, norm=None), tables.users[users]
+    if sparse is None:
+        offered = topk(queries, tables.items, 20, seen, rows=users)[1].unique()
+    else:
+        offered = sparse_topk(
+            queries, tables.items, 20, sparse, users, exclude=seen, exclude_rows=users
+        )[1].unique()
+    per_user = (
+        evaluator.per_user("test", tables.users, tables.items, sparse).float().numpy().astype("<f4")
+    )
+    test = evaluation.metrics["test"]
+    if with_repeats := evaluation.metrics.get("with_repeats"):
+        test = test | {"recall@20 with repeats": with_repeats["test"].get("recall@20", 0.0)}
     return {
         "valid": evaluation.metrics["valid"],
-        "test": evaluation.metrics["test"],
+        "test": test,
         "paired": evaluator.paired_metric,
         "coverage": int(tables.known_items[offered[offered >= 0]].sum()) / data.shape[1],
-        "seconds": sum(trial.seconds for trial in checkpoint.trials),
-        "best_epoch": evaluation.best.best_epoch,
-        "table_decay": evaluation.best.table_decay,
+        "seconds": sum(trial.seconds for trial in checkpoint.all_trials),
+        "best_epoch": evaluation.selection.trial.best_epoch,
+        "table_decay": evaluation.selection.trial.table_decay,
         "users": base64.b64encode(zlib.compress(per_user.tobytes())).decode(),
     }
+
+
+def _key(job: Job) -> str:
+    """The marker sets apart stored runs whose test model had not learnt from the validation rows."""
+    return digest(job.study_key(), *(["tested as of the cut"] if job.data.cuts else []))
+
+
+def _suits(name: str, data: Dataset) -> bool:
+    if name in _NEED_CONTENT:
+        return bool(data.modalities)
+    if name == "ease":
+        return data.shape[1] <= EASE_MOST_ITEMS
+    if name == "buyagain":
+        return data.cuts is not None and has_repeats(data, before=data.cuts[1])
+    return name != "trending" or data.is_dated
 
 
 def _unpacked(result: dict[str, Any]) -> dict[str, Any]:
@@ -110,8 +150,8 @@ def compare(
         data = dataset_for(kinds[0], data)
         if not make_evaluator(data.splits, data.shape, ["test"]).populations["test"]:
             raise ValueError("there are too few test rows to compare on")
-        if not models and not data.modalities:
-            contenders = {label: c for label, c in contenders.items() if label not in _NEED_CONTENT}
+        if not models:
+            contenders = {label: c for label, c in contenders.items() if _suits(label, data)}
 
         done: dict[str, dict[str, Any]] = folder.saved.get("runs", {})
         results: dict[str, list[dict[str, Any]]] = {label: [] for label in contenders}
@@ -126,9 +166,10 @@ def compare(
                     where,
                     show_progress=progress,
                     memory_check=memory_check,
+                    reports_baseline=False,
                     shared=shared,
                 )
-                if (key := digest(job.description())) not in done:
+                if (key := _key(job)) not in done:
                     log.info("%s, seed %d", label, seed)
                     done[key] = {"model": label, "seed": seed} | _measure(job)
                     folder.save({"runs": done})

@@ -14,7 +14,7 @@ from mmrec_fast._runtime.extras import how_to_install, is_installed
 
 log = logging.getLogger(__name__)
 
-_SHOWN = ("recall@10", "recall@20", "ndcg@10", "ndcg@20", "auc")
+_SHOWN = ("recall@10", "recall@20", "ndcg@10", "ndcg@20", "recall@20 with repeats", "auc")
 
 
 def paired_p(ours: np.ndarray, theirs: np.ndarray) -> float:

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -93,13 +94,15 @@ def tune(
     with lock(out):
         folder, where = Folder(out, "tuning.json", resume, overwrite), choose_device(device)
         data = dataset_for(model_type, data)
-        first = Job.create(model, data, base, where, shared={})
+        # A trial is scored before any terms are added, so their settings cannot matter.
+        plain = replace(base.decided(half_life=0.0), time_terms=False, sparse_term=False)
+        first = Job.create(model, data, plain, where, shared={})
         validator = first.training_set(holdout=first.needs_holdout).validator
         if not validator.populations["valid"]:
             raise ValueError("there are too few validation rows to tune on")
 
         study = digest(
-            first.description(),
+            first.study_key(),
             [searched, [type(v).__name__ for v in searched.values()], [*searched], bool(points)],
         )
         if folder.saved.get("study", study) != study:

@@ -17,10 +17,10 @@ from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.files import replacing, save_tensors
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup
-from mmrec_fast.models.settings import as_flag_value
+from mmrec_fast.models.settings import NO_TERMS, as_flag_value
 from mmrec_fast.training.trainer import Trainer
 
-_FORMAT = 2
+_FORMAT = 3
 _DAMAGE = (SafetensorError, ValueError, KeyError, TypeError)
 
 
@@ -34,6 +34,7 @@ class Trial:
     weights: dict[str, Tensor] = field(
         default_factory=dict
     )  # of that epoch, until another trial wins
+    half_life: float = 0.0  # if the job searches for one
     is_paged: bool = False
 
     @property
@@ -56,7 +57,16 @@ class Trial:
 
     def summary(self, metric: str) -> dict[str, float]:
         facts = {"table_decay": self.table_decay, metric: self.best[metric]}
+        facts |= {"half_life": self.half_life} if self.half_life else {}
         return facts | {"best_epoch": self.best_epoch, "seconds": self.seconds}
+
+
+@dataclass
+class Refit:
+    """A training on more rows, for a set number of epochs."""
+
+    epochs: int = 0  # so far
+    weights: dict[str, Tensor] = field(default_factory=dict)  # at its end, if another refit follows
 
 
 def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
@@ -66,19 +76,24 @@ def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
         return f"the model {saved['model']}"
     if saved["source"]["fingerprint"] != wanted["source"]["fingerprint"]:
         return "other data"
+    for name, what in (("events", "other dates or weights"), ("started_from", "another start")):
+        if saved["source"].get(name, wanted["source"][name]) != wanted["source"][name]:
+            return what
     asked = saved["settings"] | dict.fromkeys(saved["source"].get("searched", ()))
     changed = (name for name, value in asked.items() if wanted["settings"].get(name) != value)
     return ", ".join(f"{name}={as_flag_value(name, asked[name])}" for name in changed) or None
 
 
 def resumed_settings(model: str, run: dict[str, Any] | None, path: Path) -> dict[str, Any]:
-    """A job that began under checkpoint format 1 had other defaults, and keeps its own settings."""
+    """A job that began under an earlier checkpoint format had other defaults, and keeps them."""
     job = run
     if job is None:
         with contextlib.suppress(OSError, *_DAMAGE), safe_open(path, "pt") as file:
             job = json.loads(file.metadata()["facts"])[1]
-    if job is None or job["model"] != model or "searched" in job["source"]:
+    if job is None or job["model"] != model or "sparse_term" in job["settings"]:
         return {}
+    if "searched" in job["source"]:  # format 2
+        return NO_TERMS
     return job["settings"] | {"momentum": 0.9} | ({"loss": "bpr"} if model == "upgcn" else {})
 
 
@@ -108,7 +123,7 @@ def require_usable(path: Path, *, may_exist: bool) -> None:
 
 
 class Checkpoint:
-    """A job's trials so far, and the epochs of its refit. With a `path`, they are kept in that file.
+    """A job's trials and refits so far. With a `path`, they are kept in that file.
 
     The file holds whole tables, so any number of processes can carry on from it.
     """
@@ -121,13 +136,20 @@ class Checkpoint:
     ) -> None:
         self.description, self.path, self.group = description or {}, path, group
         self.trials: list[Trial] = []
-        self.refit_epochs = 0
+        self.faded: Trial | None = None  # the best of them again, with fading edges
+        self.test_refit = Refit()  # with the validation rows, for the test
+        self.final_refit = Refit()  # on all the rows
         self.trainer_state: dict[str, Tensor] = {}  # between `load` and `restore`
         self.due = 0.0
 
     @property
     def epochs(self) -> int:
-        return sum(len(trial.history) for trial in self.trials) + self.refit_epochs
+        searched = sum(len(trial.history) for trial in self.all_trials)
+        return searched + self.test_refit.epochs + self.final_refit.epochs
+
+    @property
+    def all_trials(self) -> list[Trial]:
+        return [*self.trials, *filter(None, [self.faded])]
 
     def restore(self, trainer: Trainer, *, has_begun: bool) -> None:
         """Gives a training that had begun before the job stopped its saved state."""
@@ -143,11 +165,15 @@ class Checkpoint:
         # Every process must take part in the gathering, but only the main one keeps the result.
         tensors = {f"trainer/{name}": x for name, x in trainer.gather_state() if self.group.is_main}
         if self.group.is_main:
-            for number, trial in enumerate(self.trials):
+            for number, trial in enumerate(self.all_trials):
                 tensors |= {f"trial{number}/{name}": x for name, x in trial.weights.items()}
+            tensors |= {f"tested/{name}": x for name, x in self.test_refit.weights.items()}
             tensors = {name: x.contiguous() for name, x in tensors.items()}
-            trials = [[t.table_decay, t.history, t.best_epoch] for t in self.trials]
-            facts = json.dumps([_FORMAT, self.description, trials, self.refit_epochs])
+            trials = [
+                [t.table_decay, t.history, t.best_epoch, t.half_life] for t in self.all_trials
+            ]
+            refits = [self.test_refit.epochs, self.final_refit.epochs]
+            facts = json.dumps([_FORMAT, self.description, trials, refits])
             with replacing(self.path) as partial:
                 save_tensors(
                     tensors,
@@ -182,17 +208,15 @@ class Checkpoint:
         def section(name: str) -> dict[str, Tensor]:
             return {k.partition("/")[2]: v for k, v in tensors.items() if k.startswith(f"{name}/")}
 
-        if version == 1:
-            history, best_epoch, self.refit_epochs = facts
-            self.trials = [
-                Trial(job["settings"]["table_decay"], history, best_epoch, section("best"))
-            ]
-        else:
-            trials, self.refit_epochs = facts
-            self.trials = [
-                Trial(decay, history, best_epoch, section(f"trial{number}"))
-                for number, (decay, history, best_epoch) in enumerate(trials)
-            ]
+        trials, refits = facts if version == _FORMAT else _migrated(version, job, facts)
+        for number, (decay, history, best_epoch, half_life) in enumerate(trials):
+            weights = section("best" if version == 1 else f"trial{number}")
+            trial = Trial(decay, history, best_epoch, weights, half_life)
+            if half_life:
+                self.faded = trial
+            else:
+                self.trials.append(trial)
+        self.test_refit, self.final_refit = Refit(refits[0], section("tested")), Refit(refits[1])
         self.trainer_state = section("trainer")
 
     def remove(self) -> None:
@@ -205,6 +229,18 @@ class Checkpoint:
                     and leftover.suffix == ".partial"
                 ):
                     leftover.unlink()
+
+
+def _migrated(version: int, job: dict[str, Any], facts: list) -> tuple[list, list[int]]:
+    """The trials and the refits' epochs of format 1 or 2, which had one refit and no half-life."""
+    if version == 1:
+        history, best_epoch, epochs = facts
+        trials = [[job["settings"]["table_decay"], history, best_epoch]]
+    else:
+        trials, epochs = facts
+    # A time split now has a refit for the test first, so its final refit starts again.
+    refits = {"given": [epochs, 0], "time": [0, 0]}.get(job["source"]["split"], [0, epochs])
+    return [[*trial, 0.0] for trial in trials], refits
 
 
 def _checksum(facts: str, tensors: dict[str, Tensor]) -> str:

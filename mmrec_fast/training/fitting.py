@@ -28,6 +28,7 @@ from mmrec_fast.training.checkpoint import (
 )
 from mmrec_fast.training.distributed import join_processes, require_same_job
 from mmrec_fast.training.job import Job, dataset_for
+from mmrec_fast.training.warm_start import settings_from
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ def fit(
     progress: bool | None = None,
     distributed: bool = True,
     memory_check: bool = True,
+    start_from: Recommender | str | os.PathLike | None = None,
     **settings: Any,
 ) -> Recommender:
     """Trains the named model with early stopping, evaluates it, and refits it if the split is ours.
@@ -53,10 +55,17 @@ def fit(
     on a terminal, unless `progress` says otherwise. `memory_check=False` runs a job that is estimated
     not to fit in memory.
 
+    `start_from` is an earlier run, or its folder. The job then takes that run's settings and vectors,
+    and trains for a few epochs on all the rows, with no search and no evaluation.
+
     Under torchrun the processes train the one model together, unless `distributed` is false. Each
     gets the recommender, and the first saves it.
     """
     model_type = model_named(model)
+    start = None
+    if start_from is not None:
+        start = (start_from if isinstance(start_from, Recommender) else load(start_from)).run
+        settings = settings_from(start, model) | settings
     chosen = model_type.settings_type.build(settings)
     if out is None and resume:
         raise ValueError("resume needs out, the run folder whose job to carry on")
@@ -83,6 +92,7 @@ def fit(
             where,
             show_progress=progress if group.is_main else False,
             memory_check=memory_check,
+            start=start,
             group=group,
         )
         checkpoint = Checkpoint(job.description(), path, group)
@@ -118,6 +128,29 @@ def _is_finished(
     return True
 
 
+def _warn_if_beaten(metrics: dict[str, Any]) -> None:
+    for key, ours, task in (
+        ("baseline", metrics["test"], ""),
+        (
+            "baseline_with_repeats",
+            metrics.get("with_repeats", {}).get("test"),
+            " once repeat purchases count",
+        ),
+    ):
+        if (
+            key in metrics
+            and ours
+            and ours["recall@20"] < (theirs := metrics[key]["test"]["recall@20"])
+        ):
+            log.warning(
+                "The %s baseline beats this model%s: its test Recall@20 is %.4f, against %.4f",
+                metrics[key]["name"],
+                task,
+                theirs,
+                ours["recall@20"],
+            )
+
+
 def _train_and_save(
     job: Job, checkpoint: Checkpoint, out: str | os.PathLike | None, overwrite: bool
 ) -> Recommender:
@@ -125,6 +158,7 @@ def _train_and_save(
         log.info("Resuming after %d epochs", checkpoint.epochs)
     try:
         rec = Recommender(run_job(job, checkpoint))
+        _warn_if_beaten(rec.metrics)
         if out is not None and job.group.is_main:
             write_run(rec.run, out, overwrite, rec.revisions)
     except (KeyboardInterrupt, PeerError):

@@ -7,11 +7,17 @@ from typing import Any, Self
 
 import torch
 
+from mmrec_fast._runtime.cache import digest
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.splits import hold_out_validation, split_dataset
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup
-from mmrec_fast.models import Model, Settings, model_named
+from mmrec_fast.models import Model, Ranker, Settings, model_named
+from mmrec_fast.models.baselines import Baseline
+from mmrec_fast.models.settings import NO_TERMS
+from mmrec_fast.recommender.run import Run
+from mmrec_fast.training.checkpoint import Trial
 from mmrec_fast.training.distributed import ShardedTrainer
 from mmrec_fast.training.trainer import Trainer
 from mmrec_fast.training.training_set import TrainingSet
@@ -43,6 +49,8 @@ class Job:
     device: torch.device
     show_progress: bool | None = None
     memory_check: bool = True
+    reports_baseline: bool = True
+    start: Run | None = None  # an earlier run to start from, in place of any search
     group: ProcessGroup = SINGLE_PROCESS
     # The jobs of a study share their training sets, and so their graphs. A lone job keeps none.
     shared: SharedTrainingSets | None = None
@@ -51,6 +59,17 @@ class Job:
     def create(
         cls, model: str, data: Dataset, settings: Settings, device: torch.device, **others: Any
     ) -> Self:
+        model_type = model_named(model)
+        if getattr(model_type, "needs_dates", False) and not data.is_dated:
+            raise ValueError(
+                f"{model} needs dates, and a split by them. Name their column with {option('time_column')}."
+            )
+        if data.protocol != "top-k" and any(
+            getattr(settings, n) != off for n, off in NO_TERMS.items()
+        ):
+            raise ValueError(f"{', '.join(NO_TERMS)} are for top-k models, and not for {model}")
+        if not data.is_dated or not issubclass(model_type, Ranker):
+            settings = settings.decided(half_life=0.0)
         return cls(model.lower(), data, settings.for_data(data), device, **others)
 
     @property
@@ -60,6 +79,10 @@ class Job:
     @property
     def searches_decay(self) -> bool:
         return self.settings.table_decay is None
+
+    @property
+    def searches_half_life(self) -> bool:
+        return self.settings.half_life is None
 
     @property
     def needs_holdout(self) -> bool:
@@ -79,9 +102,29 @@ class Job:
             },
             "min_rating": self.data.min_rating,
             "item_column": self.data.options.item_column,
-            "searched": ["table_decay"] if self.searches_decay else [],
+            "searched": [
+                n for n in ("table_decay", "half_life") if getattr(self.settings, n) is None
+            ],
+            "events": self.data.events_digest(),
+            "started_from": self.start and digest(self.start.tables.items),
         }
         return {"model": self.model, "settings": asdict(self.settings), "source": source}
+
+    def study_key(self) -> dict[str, Any]:
+        """The description, without the entries that say that a feature is unused. A study stores a
+        digest of this, which must stay the same when a release adds such a feature."""
+        key = self.description()
+        key["settings"] = {
+            n: v for n, v in key["settings"].items() if n not in NO_TERMS or v != NO_TERMS[n]
+        }
+        rows = self.data.interactions
+        uses_dates = self.data.is_dated and (
+            key["settings"].keys() & NO_TERMS or issubclass(self.model_type, Baseline)
+        )
+        if not uses_dates and (rows is None or rows.weights is None):
+            del key["source"]["events"]
+        del key["source"]["started_from"]
+        return key
 
     def training_set_of(self, data: Dataset) -> TrainingSet:
         with_cold_items = self.model_type.encodes_cold_items
@@ -100,7 +143,11 @@ class Job:
             )
         return made[key]
 
-    def trainer(self, training_set: TrainingSet, table_decay: float) -> Trainer:
+    def settings_of(self, trial: Trial) -> Settings:
+        return self.settings.decided(table_decay=trial.table_decay, half_life=trial.half_life)
+
+    def trainer(self, training_set: TrainingSet, trial: Trial) -> Trainer:
         trainer_type = Trainer if self.group.is_single else ShardedTrainer
-        settings = self.settings.decided(table_decay=table_decay)
-        return trainer_type(self.model_type, training_set.view, settings, self.device)
+        return trainer_type(
+            self.model_type, training_set.view, self.settings_of(trial), self.device
+        )

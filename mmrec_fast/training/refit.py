@@ -1,95 +1,174 @@
-"""After the search: the final metrics, and the models that are trained again on more rows."""
+"""After the selection: the final metrics, and the models that are trained again on more rows."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+
+from mmrec_fast._runtime.pages import paged
+from mmrec_fast.data.splits import merge_validation
 from mmrec_fast.evaluation import Metrics
 from mmrec_fast.evaluation.cold import cold_metrics
 from mmrec_fast.evaluation.evaluator import Population
 from mmrec_fast.models import Model
-from mmrec_fast.training.checkpoint import Checkpoint, Trial
+from mmrec_fast.recommender.run import Score
+from mmrec_fast.training.checkpoint import Checkpoint, Refit, Trial
 from mmrec_fast.training.job import Job
 from mmrec_fast.training.progress import ProgressBar
-from mmrec_fast.training.search import search
+from mmrec_fast.training.selection import Selection, empty_tables, restore, select
 from mmrec_fast.training.sizing import require_room
-from mmrec_fast.training.trainer import build_model, load_weights
+from mmrec_fast.training.trainer import Trainer
 from mmrec_fast.training.training_set import FittedModel, TrainingSet
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class SearchResult:
-    best: Trial
-    stopping_metric: str
-    metrics: dict[str, Metrics]  # by split
-    populations: dict[str, Population]
-
-
-@dataclass(frozen=True)
 class Evaluation:
-    best: Trial
+    selection: Selection
     model: FittedModel  # the one that the test figures are of
+    score: Score  # its tables and terms
+    validated: Score | None  # under a time split, the earlier model of the validation figures
+    with_repeats: dict[str, Tensor]  # the held-out pairs, if there are repeat purchases
     metrics: dict[str, Any]  # the content of metrics.json
 
 
-def _train(job: Job, training_set: TrainingSet, best: Trial, checkpoint: Checkpoint) -> Model:
-    trainer = job.trainer(training_set, best.table_decay)
-    checkpoint.restore(trainer, has_begun=checkpoint.refit_epochs > 0)
+@dataclass
+class _Figures:
+    """By split."""
+
+    metrics: dict[str, Metrics] = field(default_factory=dict)
+    with_repeats: dict[str, Metrics] = field(default_factory=dict)
+    pairs_with_repeats: dict[str, Tensor] = field(default_factory=dict)
+    populations: dict[str, Population] = field(default_factory=dict)
+    valid_without_sparse_term: Metrics | None = None
+
+    def measure(self, training_set: TrainingSet, score: Score, *splits: str) -> None:
+        evaluator = training_set.evaluator(splits)
+        self.metrics |= training_set.evaluate(evaluator, score)
+        self.populations |= evaluator.populations
+        if training_set.with_repeats:
+            evaluator = training_set.evaluator(splits, include_seen=True)
+            self.with_repeats |= training_set.evaluate(evaluator, score)
+            self.pairs_with_repeats |= {name: training_set.with_repeats[name] for name in splits}
+        if "valid" in splits and score.sparse and score.sparse.links:
+            dense = training_set.evaluate(
+                training_set.evaluator(["valid"]), Score(score.tables), [20]
+            )
+            self.valid_without_sparse_term = dense["valid"]
+
+
+def _train(
+    job: Job,
+    training_set: TrainingSet,
+    trial: Trial,
+    checkpoint: Checkpoint,
+    progress: Refit,
+    initialise: Callable[[Trainer], None] | None,
+) -> Model:
+    trainer = job.trainer(training_set, trial)
+    if initialise:
+        initialise(trainer)
+    checkpoint.restore(trainer, has_begun=progress.epochs > 0)
     with ProgressBar("refit epoch", trainer.steps_per_epoch, job.show_progress) as bar:
-        for epoch in range(checkpoint.refit_epochs + 1, best.best_epoch + 1):
-            bar.start_epoch(epoch, best.best_epoch)
+        for epoch in range(progress.epochs + 1, trial.best_epoch + 1):
+            bar.start_epoch(epoch, trial.best_epoch)
             loss = trainer.train_epoch(epoch, bar.advance)
-            checkpoint.refit_epochs = epoch
+            progress.epochs = epoch
             checkpoint.save(trainer)
             bar.report(f"loss {loss:.4f}")
     return trainer.averaged_model()
 
 
-def refit(job: Job, training_set: TrainingSet, best: Trial, checkpoint: Checkpoint) -> FittedModel:
-    """Trains a fresh model with the best trial's decay, for its best number of epochs."""
-    best.page_out()
-    return FittedModel.of(_train(job, training_set, best, checkpoint), training_set)
+def refit(
+    job: Job,
+    training_set: TrainingSet,
+    trial: Trial,
+    checkpoint: Checkpoint,
+    progress: Refit,
+    initialise: Callable[[Trainer], None] | None = None,
+) -> FittedModel:
+    """Trains a fresh model with a trial's settings, for its best number of epochs. `progress` is one
+    of the checkpoint's refits, and `initialise` may set the starting weights."""
+    if progress.weights:
+        return restore(job, training_set, trial, progress.weights)
+    trial.page_out()
+    return FittedModel.of(
+        _train(job, training_set, trial, checkpoint, progress, initialise), training_set
+    )
 
 
-def _search_and_measure(
-    job: Job, checkpoint: Checkpoint, *splits: str
-) -> tuple[SearchResult, FittedModel]:
+def _select_and_measure(
+    job: Job, checkpoint: Checkpoint, figures: _Figures, *splits: str
+) -> tuple[Selection, Score, FittedModel]:
     training_set = job.training_set(holdout=job.needs_holdout)
-    best = search(job, training_set, checkpoint)
-    settings = job.settings.decided(table_decay=best.table_decay)
-    model = build_model(job.model_type, training_set.view, settings, job.device)
-    if best.weights:
-        load_weights(model, training_set.view, best.weights)
-    fitted = FittedModel.of(model, training_set)
-    return SearchResult(
-        best, training_set.validator.stopping_metric, *fitted.evaluate(*splits)
-    ), fitted
+    selection, model = select(job, training_set, checkpoint)
+    score = training_set.score(model.tables, selection.terms, job.settings)
+    figures.measure(training_set, score, *splits)
+    return selection, score, model
+
+
+def _baseline_figures(job: Job, training_set: TrainingSet, selection: Selection) -> dict[str, Any]:
+    found = {}
+    for name, terms in selection.baselines.items():
+        score = training_set.score(empty_tables(training_set), terms, job.settings)
+        evaluator = training_set.evaluator(["test"], include_seen=name == "buyagain")
+        figures = {"name": name, "test": training_set.evaluate(evaluator, score)["test"]}
+        found["baseline_with_repeats" if name == "buyagain" else "baseline"] = figures
+    return found
 
 
 def search_and_evaluate(job: Job, checkpoint: Checkpoint) -> Evaluation:
-    """Searches on validation rows, and then reads the test rows, once."""
+    """Chooses on validation rows, and then reads the test rows, once."""
     require_room(job)
-    if job.needs_holdout:
-        # The model that is tested gets the held-out training rows back.
-        found = _search_and_measure(job, checkpoint, "valid")[0]
-        model = refit(job, job.training_set(holdout=False), found.best, checkpoint)
-        test_metrics, test_populations = model.evaluate("test")
-        by_split, populations = found.metrics | test_metrics, found.populations | test_populations
+    figures, validated, by_time = _Figures(), None, job.data.cuts is not None
+    if by_time or job.needs_holdout:
+        # The model that is tested also learns from the validation rows: those of a time split are the
+        # latest before the test, and those that were held out are training rows.
+        selection, validated = _select_and_measure(job, checkpoint, figures, "valid")[:2]
+        validated = validated.paged() if by_time else None
+        rows = (
+            job.training_set_of(merge_validation(job.data))
+            if by_time
+            else job.training_set(holdout=False)
+        )
+        model = refit(job, rows, selection.trial, checkpoint, checkpoint.test_refit)
+        if by_time and job.settings.refit:
+            checkpoint.test_refit.weights = {name: paged(x) for name, x in model.weights.items()}
+        score = rows.score(model.tables, selection.terms, job.settings)
+        figures.measure(rows, score, "test")
     else:
-        found, model = _search_and_measure(job, checkpoint, "valid", "test")
-        by_split, populations = found.metrics, found.populations
-    log.info("The test figures are over %s", populations["test"].description)
+        selection, score, model = _select_and_measure(job, checkpoint, figures, "valid", "test")
+    log.info("The test figures are over %s", figures.populations["test"].description)
+    metrics = _metrics(job, checkpoint, selection, model, score, figures)
+    return Evaluation(selection, model, score, validated, figures.pairs_with_repeats, metrics)
 
-    metrics = {"counts": job.data.counts, "best_epoch": found.best.best_epoch, **by_split}
+
+def _metrics(
+    job: Job,
+    checkpoint: Checkpoint,
+    selection: Selection,
+    model: FittedModel,
+    score: Score,
+    figures: _Figures,
+) -> dict[str, Any]:
+    best, training_set, populations = selection.trial, model.training_set, figures.populations
+    metrics = {"counts": job.data.counts, "best_epoch": best.best_epoch, **figures.metrics}
     if job.data.split == "cold":
-        means = {name: anchors.mean for name, anchors in model.training_set.anchors.items()}
-        metrics["cold"] = cold_metrics(job.data, model.tables.users, model.tables.items, means)
+        means = {name: anchors.mean for name, anchors in training_set.anchors.items()}
+        metrics["cold"] = cold_metrics(job.data, score.tables.users, score.tables.items, means)
     metrics["users_evaluated"] = {name: len(users) for name, users in populations.items()}
     metrics["users_left_out"] = {name: users.left_out for name, users in populations.items()}
-    if recalls := model.training_set.view.knn_recalls:
-        metrics["knn_recall"] = recalls
-    if len(checkpoint.trials) > 1:
-        metrics["search"] = [trial.summary(found.stopping_metric) for trial in checkpoint.trials]
-    return Evaluation(found.best, model, metrics | {"epochs": found.best.history})
+    trials = checkpoint.all_trials
+    metric = "auc" if job.data.dislikes else "recall@20"
+    optional = {
+        "with_repeats": figures.with_repeats,
+        "valid_without_sparse_term": figures.valid_without_sparse_term,
+        "knn_recall": training_set.view.knn_recalls,
+        "search": len(trials) > 1 and [trial.summary(metric) for trial in trials],
+    }
+    metrics |= {name: value for name, value in optional.items() if value}
+    metrics |= _baseline_figures(job, training_set, selection)
+    return metrics | {"epochs": best.history}

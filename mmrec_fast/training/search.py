@@ -34,20 +34,23 @@ def _last_epoch(trial: Trial, settings: Settings, can_validate: bool) -> int:
     return min(settings.epochs, max(trial.best_epoch, 1) + settings.patience)
 
 
-def _finish_trial(
+def finish_trial(
     job: Job,
     training_set: TrainingSet,
     checkpoint: Checkpoint,
-    after_epoch: Callable[[Trial], None],
+    trial: Trial,
+    after_epoch: Callable[[Trial], None] = lambda trial: None,
 ) -> None:
-    """Trains the latest trial until validation stops improving, and keeps its best weights in it."""
-    trial, can_validate = checkpoint.trials[-1], bool(training_set.validator.populations["valid"])
+    """Trains a trial until validation stops improving, and keeps its best weights in it."""
+    can_validate = bool(training_set.validator.populations["valid"])
     if len(trial.history) >= _last_epoch(trial, job.settings, can_validate):
         return
-    trainer = job.trainer(training_set, trial.table_decay)
+    trainer = job.trainer(training_set, trial)
     if not trainer.parameters:
         return
-    if job.searches_decay:
+    if trial.half_life:
+        log.info("Trying half_life=%g", trial.half_life)
+    elif job.searches_decay:
         log.info("Trying table_decay=%g", trial.table_decay)
     checkpoint.restore(trainer, has_begun=bool(trial.history))
 
@@ -86,7 +89,7 @@ def search(
         decay = settings.table_decay
         trials.append(Trial(settings.first_decay(job.data) if decay is None else decay))
     while True:
-        _finish_trial(job, training_set, checkpoint, after_epoch)
+        finish_trial(job, training_set, checkpoint, trials[-1], after_epoch)
         scores = [trial.best.get(validator.stopping_metric, 0.0) for trial in trials]
         best = trials[scores.index(max(scores))]
         for trial in trials:

@@ -11,15 +11,17 @@ import torch
 
 from mmrec_fast._runtime.launch import local_rank_and_size
 from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.features.links import EASE_MOST_ITEMS
 from mmrec_fast.data.features.neighbors import is_approximate
 from mmrec_fast.evaluation.ranking import RANKS_AT_ONCE
+from mmrec_fast.models.baselines import EASE
 from mmrec_fast.models.content import ContentSettings, NeighborSettings
 from mmrec_fast.ops.softmax import block_scores
 from mmrec_fast.training.job import Job
 
 log = logging.getLogger(__name__)
 
-_BYTES_PER_LIKE = 100  # the graphs, examples and shuffle, and the sort that builds a graph
+_BYTES_PER_LIKE = 140  # the graphs, examples, shuffle and history, and the sort that builds a graph
 _BYTES_PER_NEIGHBOR = 60
 _BYTES_PER_DENSE_WEIGHT = 32  # with its gradient, moments, average and saved copies
 _FIXED_BYTES = 48 << 20  # code that is loaded on first use, and the threads' stacks
@@ -78,6 +80,8 @@ def needed_bytes(job: Job) -> int:
     scratch += _FOLD_IN_BYTES * (width * getattr(model_type, "user_widths", 1)) ** 2
     if getattr(settings, "loss", None) == "softmax":
         scratch += _BYTES_PER_SOFTMAX_SCORE * min(users * items, block_scores(job.device))
+    if model_type is EASE:
+        scratch += 12 * min(items, EASE_MOST_ITEMS) ** 2
     return round(_ALLOCATOR_SLACK * total + scratch)
 
 

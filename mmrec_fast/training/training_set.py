@@ -1,6 +1,8 @@
 """One choice of training rows, and a model that has been fitted to them."""
 
 import copy
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,14 +12,17 @@ from torch import Tensor
 
 from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.features.links import co_occurrence_links, ease_links
+from mmrec_fast.data.history import has_repeats, likes_between
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.distributed import Shard
 from mmrec_fast.evaluation import Evaluator, Metrics, make_evaluator
-from mmrec_fast.evaluation.evaluator import Population
-from mmrec_fast.models import Model
+from mmrec_fast.models import Model, Settings
 from mmrec_fast.nn import TwoViewEncoder
+from mmrec_fast.ops.sparse_topk import SparseRows
 from mmrec_fast.recommender.new_items import Anchors, Placement
-from mmrec_fast.recommender.run import Tables
+from mmrec_fast.recommender.run import Score, Tables
+from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
 
 MOST_VALIDATED_USERS = 20_000  # past this many, each epoch is validated on a fixed sample
 
@@ -36,6 +41,7 @@ class TrainingSet:
         for name, modality in data.modalities.items():
             if len(rows := self.cold_items.select(modality.present_mask()).nonzero()[:, 0]):
                 content[name] = (rows, modality.features[self.cold_items.numbers[rows]])
+        self._links: dict[tuple[float, int], SparseRows] = {}
         self.placement = None
         if content:
             shape = (len(self.cold_items), data.shape[1])
@@ -56,22 +62,86 @@ class TrainingSet:
         return items
 
     @cached_property
+    def with_repeats(self) -> dict[str, Tensor]:
+        """A time split's held-out pairs with the repeat purchases, if the log had any by the end
+        of validation. Otherwise it is empty."""
+        data = self.data
+        if data.cuts is None or not has_repeats(data, before=data.cuts[1]):
+            return {}
+        ends = {"valid": data.cuts, "test": (data.cuts[1], math.inf)}
+        return {name: likes_between(data, *period) for name, period in ends.items()}
+
+    def sample_users(self, held_out: Tensor) -> IndexMap:
+        """The trained users who have one of these pairs, or a fixed sample of them."""
+        users = (
+            (held_out[0].bincount(minlength=self.data.shape[0]) > 0) & self.view.users.mask()
+        ).nonzero()[:, 0]
+        order = torch.randperm(len(users), generator=torch.Generator().manual_seed(0))
+        return IndexMap.from_numbers(users[order[:MOST_VALIDATED_USERS]], self.data.shape[0])
+
+    def validation_items(self, held_out: Tensor) -> IndexMap:
+        """Those that are ranked while a job chooses. Items that only test rows name must not count."""
+        return IndexMap.from_mask(self.known_items.index_fill(0, held_out[1], True))
+
+    @cached_property
     def validator(self) -> Evaluator:
-        """Scores each epoch. Items that only the test rows name must not affect it."""
-        candidates = self.known_items.index_fill(0, self.data.valid[1], True)
+        """Scores each epoch."""
+        splits, valid = self.data.splits, self.data.valid
+        if not self.data.dislikes:
+            splits["valid"] = valid[:, self.sample_users(valid).mask()[valid[0]]]
         return make_evaluator(
-            self.data.splits,
+            splits,
             self.data.shape,
             ["valid"],
             shard=self.shard,
-            candidates=IndexMap.from_mask(candidates),
-            most_users=MOST_VALIDATED_USERS,
+            candidates=self.validation_items(valid),
             device=self.device,
         )
 
-    def validate(self, user_table: Tensor, item_table: Tensor) -> Metrics:
+    def evaluator(self, splits: Sequence[str], include_seen: bool = False) -> Evaluator:
+        """For the final figures, over every user and item."""
+        pairs = self.data.splits | (self.with_repeats if include_seen else {})
+        return make_evaluator(
+            pairs,
+            self.data.shape,
+            splits,
+            shard=self.shard,
+            include_seen=include_seen,
+            device=self.device,
+        )
+
+    def evaluate(
+        self, evaluator: Evaluator, score: Score, cutoffs: Sequence[int] = ()
+    ) -> dict[str, Metrics]:
+        users = self.shard.rows.select(score.tables.users)
+        return evaluator(users, score.tables.items, cutoffs, score.sparse)
+
+    def links(self, terms: Terms, settings: Settings) -> SparseRows | None:
+        if not terms.links:
+            return None
+        key = (terms.ease_ridge, getattr(settings, "links_per_item", 0) if terms.ease_ridge else 0)
+        if key not in self._links:
+            history = self.view.history
+            # EASE's matrices are large, so only the latest is kept.
+            self._links = {old: links for old, links in self._links.items() if not old[0]}
+            self._links[key] = (
+                ease_links(history, *key) if terms.ease_ridge else co_occurrence_links(history)
+            )
+        return self._links[key]
+
+    def score(self, tables: Tables, terms: Terms, settings: Settings) -> Score:
+        """A model's tables with the terms added, as of the end of these training rows."""
+        if terms == Terms():
+            return Score(tables)
+        history, item_mean = self.view.history, self.view.items.select(tables.items).mean(0)
+        users = user_table(terms, history, tables.users, tables.items, item_mean)
+        users[~tables.known_users] = 0
+        tables = tables._replace(users=users, items=item_table(terms, history, tables.items))
+        return Score(tables, sparse_term(terms, history, self.links(terms, settings)))
+
+    def validate(self, users: Tensor, items: Tensor) -> Metrics:
         """The stopping metric of a model's own tables."""
-        metrics = self.validator(user_table, self.whole_item_table(item_table), [20])["valid"]
+        metrics = self.validator(users, self.whole_item_table(items), [20])["valid"]
         name = self.validator.stopping_metric
         return {name: metrics[name]}
 
@@ -103,11 +173,3 @@ class FittedModel:
             training_set.known_items,
         )
         return cls(training_set, tables, weights, copy.deepcopy(model.user_encoder()))
-
-    def evaluate(self, *splits: str) -> tuple[dict[str, Metrics], dict[str, Population]]:
-        data, shard = self.training_set.data, self.training_set.shard
-        evaluator = make_evaluator(
-            data.splits, data.shape, splits, shard=shard, device=self.training_set.device
-        )
-        metrics = evaluator(shard.rows.select(self.tables.users), self.tables.items)
-        return metrics, evaluator.populations

@@ -8,7 +8,7 @@ import torch
 import mmrec_fast as mf
 from mmrec_fast.data.dataset import Modality
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.models import MODELS
+from mmrec_fast.models import MODELS, Ranker
 from mmrec_fast.training.trainer import Trainer
 from python_tests import twins
 from python_tests.plain_models import twin_of
@@ -73,7 +73,9 @@ def test_each_variant(shop, real_device, variant):
     assert_follows_the_twin(shop, real_device, variant, steps=8)
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("crmman", "popularity")])
+@pytest.mark.parametrize(
+    "name", [name for name, kind in MODELS.items() if issubclass(kind, Ranker)]
+)
 def test_each_model_beats_popularity_and_serves_from_its_folder(shop, tmp_path, name):
     quick = {"epochs": 25, "width": 16, "batch_size": 128, "table_learning_rate": 0.02}
     rec = mf.fit(name, shop, out=tmp_path / "run", **quick)

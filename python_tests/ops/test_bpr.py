@@ -123,3 +123,14 @@ def test_a_fault_that_is_not_yet_raised_spoils_only_the_loss(cuda_like, monkeypa
     if cuda_like.type == "cuda":
         with pytest.raises(IndexError):
             mf.check_faults()
+
+
+def test_weights(device):
+    triples, weights = [torch.randint(n, (300,)) for n in (20, 30, 30)], 3 * torch.rand(300)
+    moved = [x.to(device) for x in triples]
+    assert_same_function(
+        lambda u, i, m: mf.bpr_loss(u, i, *moved, modal_tables=[m], weights=weights.to(device)),
+        lambda u, i, m: twins.bpr_loss(u, i, *triples, [m], weights=weights),
+        [torch.randn(size, 9) for size in (20, 30, 30)],
+        device,
+    )

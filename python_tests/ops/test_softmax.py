@@ -136,3 +136,18 @@ def test_huge_scores(device, scale, width):
         torch.autograd.grad(loss, ours), torch.autograd.grad(expected, theirs), strict=True
     ):
         assert_matches(got, reference)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_edge_weights(device, transposed):
+    graph, dense = hub_graph(device)
+    graph, mask = (graph.T, dense.T != 0) if transposed else (graph, dense != 0)
+    weights, users = 3 * torch.rand(mask.shape), torch.tensor([*range(14), 2])
+    assert_same_function(
+        lambda u, i: mf.softmax_loss(
+            u, i, graph, users.to(device), weights=weights[mask].to(device)
+        ),
+        lambda u, i: twins.softmax_loss(u, i, mask, users, edge_weights=weights),
+        [0.5 * torch.randn(size, 12) for size in graph.shape],
+        device,
+    )

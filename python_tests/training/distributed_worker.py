@@ -22,20 +22,24 @@ JOBS = {
     "vbpr": {},
     "bpr": {"batch_size": 100},
     "popularity": {},
+    "itemknn": {},
     "crmman": {"batch_size": 64},
 }
 
 
 def settings_of(name):
-    return {"epochs": 2} | ({} if name == "popularity" else {"width": 8}) | JOBS[name]
+    return {"epochs": 2} | ({} if name in ("popularity", "itemknn") else {"width": 8}) | JOBS[name]
 
 
 def dataset():
     shop = generate_shop(users=151, items=80)
     users, items = torch.cat([shop.train, shop.valid, shop.test], 1)
     log = pd.DataFrame({"user": users, "item": items, "rating": 1 + 4 * (items % 4 > 0)})
+    log = log.assign(weight=1 + log.user % 3, time=(37 * log.user + 11 * log.item) % 101)
     return mf.load_dataset(
-        log, features={n: (range(80), m.features) for n, m in shop.modalities.items()}
+        log,
+        weight_column="weight",
+        features={n: (range(80), m.features) for n, m in shop.modalities.items()},
     )
 
 

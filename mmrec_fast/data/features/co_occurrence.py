@@ -49,16 +49,19 @@ def entity_graph(pairs: Tensor, count: int, shared: int, most: int) -> Graph:
     return Graph.from_edges(rows, nearest[rows, ranks], (count, count), norm=None)
 
 
+def with_short_histories(likes: Graph) -> Graph:
+    """Each long row split at random into short ones, so that counting pairs takes linear time."""
+    degrees = likes.degrees()
+    if not len(degrees) or degrees.max() <= _LONGEST_HISTORY:
+        return likes
+    users, items = likes.edges()
+    parts = -(-degrees // _LONGEST_HISTORY)
+    hashes = _scrambled((users * likes.shape[1] + items).numpy()) >> np.uint64(33)
+    histories = (parts.cumsum(0) - parts)[users] + torch.from_numpy(hashes).long() % parts[users]
+    return Graph.from_edges(histories, items, (int(parts.sum()), likes.shape[1]), norm=None)
+
+
 def bought_together(likes: Graph, most: int) -> Tensor:
     """For each item, the `most` others that share the most users with it, best first. A pair needs
-    two users, and -1 fills a short row. A long history is split at random, to keep the time linear."""
-    degrees = likes.degrees()
-    if len(degrees) and degrees.max() > _LONGEST_HISTORY:
-        users, items = likes.edges()
-        parts = -(-degrees // _LONGEST_HISTORY)
-        drawn = torch.from_numpy(
-            _scrambled((users * likes.shape[1] + items).numpy()) >> np.uint64(33)
-        ).long()
-        histories = (parts.cumsum(0) - parts)[users] + drawn % parts[users]
-        likes = Graph.from_edges(histories, items, (int(parts.sum()), likes.shape[1]), norm=None)
-    return most_shared(likes.T, most, 2)
+    two users, and -1 fills a short row."""
+    return most_shared(with_short_histories(likes).T, most, 2)

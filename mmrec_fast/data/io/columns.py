@@ -58,7 +58,7 @@ TITLE = tuple(
     thing + word for word in ("title", "name") for thing in ("", "item", "product", "movie", "book")
 )
 LOG_NAMES = (*USER, *ITEM, *RATING, *LABEL, *TIME)
-ROLES = ("user", "item", "rating", "split", "event", "quantity", "time")
+ROLES = ("user", "item", "rating", "split", "event", "quantity", "time", "weight")
 
 
 def find_all(names: Sequence[str], wanted: Sequence[str]) -> list[int]:

@@ -12,6 +12,7 @@ from mmrec_fast.data.ids import NULLS, canonical_id, in_order, require_unrounded
 from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions, report_dropped
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.dates import date_reading, require_one_unit
+from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.roles import find_roles
 from mmrec_fast.data.io.sources import Source
@@ -22,18 +23,11 @@ log = logging.getLogger(__name__)
 
 _RATING = """coalesce(try_cast(rating AS FLOAT), try_cast(replace(rating, ',', '.') AS FLOAT),
     CASE lower(rating) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"""
-_QUANTITY = "try_cast(replace(quantity, ',', '.') AS FLOAT)"
 _SPLIT = (
     "CASE lower(split) "
     + " ".join(f"WHEN '{name}' THEN {number}" for name, number in SPLIT_LABELS.items())
     + " END::TINYINT"
 )
-# Events, as `columns.key` spells them, that undo a purchase, and that are merely no like.
-_RETURNS = re.compile(
-    "(order|item|product|purchase)?(refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback)"
-    "|(un|dis)liked?|thumbsdown"
-)
-_REMOVALS = re.compile("removed?(from.*)?")
 _LIST_SEPARATOR = r"[\s,;|]+"
 _NAMES_RATINGS = re.compile(r"rating|review|^u\.data$", re.IGNORECASE)
 
@@ -102,7 +96,9 @@ def _append_rows(
     log.info("Read %s rows from %s: %s", f"{total:,}", table.label, found)
     report_dropped(len(table.ragged), f"rows without {len(table.names)} cells", of=total)
     report_dropped(
-        max(0, filled - kept), "rows with a blank ID or a null, or that repeat the header", of=total
+        max(0, filled - kept),
+        "rows with a blank ID or a null, such as guests' orders, or that repeat the header",
+        of=total,
     )
 
 
@@ -173,29 +169,6 @@ def _require_single_items(item_ids: list[str], one_row_per_user: bool, label: st
         )
 
 
-def _quantities(reader: Reader, has_events: bool) -> str:
-    """SQL for each row's quantity: negative for a return, 0 for a removal, and NaN where unknown."""
-    quantity = f"coalesce({_QUANTITY}, 'nan')"
-    if not has_events:
-        return quantity
-    counts = reader.db.execute(
-        "SELECT event, count(*) AS n FROM log WHERE event IS NOT NULL GROUP BY 1 ORDER BY n DESC, 1"
-    ).fetchall()
-    returns, removals = (
-        [event for event, _ in counts if words.fullmatch(columns.key(event))]
-        for words in (_RETURNS, _REMOVALS)
-    )
-    likes = [(event, n) for event, n in counts if event not in returns and event not in removals]
-    if len({columns.key(event) for event, _ in likes}) > 1:
-        kinds = ", ".join(f"{quoted(event)} ({n:,})" for event, n in likes[:8])
-        log.warning("These events all count as likes: %s. Filter out any that should not.", kinds)
-    reader.db.execute("CREATE TABLE return_events AS SELECT unnest(?::VARCHAR[])", [returns])
-    reader.db.execute("CREATE TABLE removal_events AS SELECT unnest(?::VARCHAR[])", [removals])
-    # A return of no stated quantity returns everything.
-    return f"""CASE WHEN event IN (FROM return_events) THEN -abs(coalesce(nullif({_QUANTITY}, 0), 'inf'))
-        WHEN event IN (FROM removal_events) THEN 0 ELSE {quantity} END::FLOAT"""
-
-
 def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str, str]:
     """SQL for each optional field of `Interactions` that the log has values for."""
     has = {role for role in columns.ROLES if reader.value(f'SELECT count("{role}") FROM log')}
@@ -203,7 +176,8 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
         raise ValueError(f"{label} has no row with both a user and an item")
     for role, value, expected in (
         ("rating", _RATING, "a number"),
-        ("quantity", _QUANTITY, "a number"),
+        ("quantity", QUANTITY, "a number"),
+        ("weight", WEIGHT, "a number"),
         ("split", _SPLIT, "0, 1, 2, train, valid or test"),
     ):
         unread = f"{role} IS NOT NULL AND NOT coalesce(isfinite({value}), false)"
@@ -212,7 +186,7 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
                 f"{label}: a {role} must be {expected}, got {quoted(bad)}. "
                 f"To ignore the column, pass {option(f'{role}_column', 'none')}."
             )
-    values = {}
+    values = weigh_rows(reader, has, label, options)
     if "rating" in has:
         values["ratings"] = f"coalesce({_RATING}, 'nan')"
     if "time" in has:
@@ -220,8 +194,6 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
         values["times"] = f"coalesce({time}, '-inf')"
     if "split" in has:
         values["splits"] = _SPLIT
-    if has & {"quantity", "event"}:
-        values["quantities"] = _quantities(reader, "event" in has)
     return values
 
 

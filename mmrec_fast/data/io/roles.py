@@ -182,7 +182,9 @@ def find_roles(
         raise ValueError(f"{table.label}: the user and the item are both in column {name}")
 
     def free(usual: tuple[str, ...]) -> list[int]:
-        return [c for c in columns.find_all(table.names, usual) if c not in roles.values()]
+        """A quantity that serves as the weight still shows the returns."""
+        taken = [c for role, c in roles.items() if role != "weight" or usual != columns.QUANTITY]
+        return [column for column in columns.find_all(table.names, usual) if column not in taken]
 
     guessed = {} if table.has_header else _by_position(reader, table, roles.values())
     for role in (role for role in columns.ROLES if role not in roles and given[role] is None):
@@ -194,6 +196,8 @@ def find_roles(
             column = _sole_column(reader, table, role, free(columns.RATING) or free(columns.LABEL))
         elif role == "split":
             column = _sole_column(reader, table, role, free(columns.SPLIT))
+        elif role == "weight":
+            column = None
         else:
             column = next(iter(free(columns.EVENT if role == "event" else columns.QUANTITY)), None)
         if column is not None:

@@ -1,0 +1,87 @@
+"""The forward test on a dated log: python -m bench.forward LOG [--models ...]
+
+The log is cut at 90 % of its likes. Each model is fitted to the past with its defaults, as `train`
+would, and scored on the rest, for known users and items. "New" masks what a user has and counts only
+new pairs. "With repeats" masks nothing and counts every pair. `als` is implicit's, if it is installed.
+"""
+
+import argparse
+import importlib.util
+import statistics
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import mmrec_fast as mf
+from mmrec_fast.data.load import load_unsplit
+from mmrec_fast.data.options import DataOptions
+from mmrec_fast.data.splits import merge_splits, split_dataset
+from mmrec_fast.evaluation import make_evaluator
+from mmrec_fast.graph import Graph
+from mmrec_fast.recommender.run import Score
+
+MODELS = ["smoothgcn", "trending", "buyagain", "itemknn", "ease", "popularity", "als"]
+SEEDED = ("smoothgcn", "als")
+ALS_GRID = [(factors, ridge) for factors in (32, 128) for ridge in (3, 30, 100)]
+
+
+def cut(source: str, share: float) -> tuple[mf.Dataset, mf.Dataset]:
+    """The past, and the future's likes among the past's users and items."""
+    whole = load_unsplit(source, DataOptions())
+    rows = whole.interactions
+    date = np.quantile(rows.times[rows.is_positive()], share, method="higher")
+    past = rows.take(rows.times < date)
+    user_ids, item_ids = past.active_ids()
+    future = rows.take((rows.times >= date) & rows.is_positive()).numbered_by(user_ids, item_ids)
+    future = replace(future.take((future.users >= 0) & (future.items >= 0)), times=None)
+    known = replace(whole, user_ids=user_ids, item_ids=item_ids)
+    return tuple(
+        split_dataset(replace(known, interactions=part), "top-k")
+        for part in (past.numbered_by(user_ids, item_ids), future)
+    )
+
+
+def fit_als(data: mf.Dataset, seed: int) -> mf.Recommender:
+    """With its width and ridge chosen on the validation rows, and then refitted to all the rows."""
+    from implicit.als import AlternatingLeastSquares
+
+    def tables(pairs: torch.Tensor, factors: int, ridge: float) -> tuple[torch.Tensor, ...]:
+        model = AlternatingLeastSquares(factors, ridge, alpha=10, random_state=seed)
+        model.fit(Graph.from_pairs(pairs, data.shape, norm=None).to_scipy(), show_progress=False)
+        return torch.from_numpy(model.user_factors), torch.from_numpy(model.item_factors)
+
+    validate = make_evaluator(data.splits, data.shape, ["valid"])
+    best = max(ALS_GRID, key=lambda p: validate(*tables(data.train, *p))["valid"]["recall@20"])
+    users, items = tables(merge_splits(data).train, *best)
+    run = mf.fit("popularity", data).run
+    return mf.Recommender(replace(run, score=Score(run.tables._replace(users=users, items=items))))
+
+
+def measure(model: str, past: mf.Dataset, future: mf.Dataset, seed: int) -> list[float]:
+    name, *changes = model.split(":")
+    settings = dict(change.split("=") for change in changes)
+    settings = {"links_per_item": 10**6} | settings if name == "ease" else settings  # unpruned
+    started = time.perf_counter()
+    rec = fit_als(past, seed) if name == "als" else mf.fit(name, past, seed=seed, **settings)
+    seconds = time.perf_counter() - started
+    results = (mf.evaluate(rec, future, [20], include_seen=seen)["new"] for seen in (False, True))
+    return [*(metrics["recall@20"] for metrics in results), seconds]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("log")
+    parser.add_argument("--models", nargs="+", default=MODELS, help="NAME or NAME:SETTING=VALUE")
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    past, future = cut(options.log, 0.9)
+    print("| model | Recall@20, new | with repeats | seconds |\n|---|--:|--:|--:|")
+    for model in options.models:
+        if model == "als" and not importlib.util.find_spec("implicit"):
+            continue
+        seeds = range(options.seeds if model.partition(":")[0] in SEEDED else 1)
+        runs = [measure(model, past, future, seed) for seed in seeds]
+        new, repeats, seconds = map(statistics.fmean, zip(*runs, strict=True))
+        print(f"| `{model}` | {new:.4f} | {repeats:.4f} | {seconds:.0f} |", flush=True)

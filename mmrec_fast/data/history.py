@@ -1,0 +1,154 @@
+"""The training pairs, with how much, how often and how lately each was liked."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmrec_fast._runtime.index_map import IndexMap
+from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.interactions import TRAIN, Interactions
+
+
+def _is_like(rows: Interactions, min_rating: float | None) -> np.ndarray:
+    if rows.ratings is None or min_rating is None:
+        return rows.is_positive()
+    return rows.is_positive() & ~(rows.ratings < min_rating)
+
+
+def likes_between(data: Dataset, start: float, end: float) -> Tensor:
+    """The distinct pairs that have a like in this period, whether or not they had one before."""
+    rows = data.interactions
+    assert rows is not None
+    assert rows.times is not None
+    chosen = _is_like(rows, data.min_rating) & (rows.times >= start) & (rows.times < end)
+    keys = torch.from_numpy(
+        rows.users[chosen].astype(np.int64) * data.shape[1] + rows.items[chosen]
+    )
+    keys = keys.unique_consecutive()
+    return torch.stack([keys // data.shape[1], keys % data.shape[1]])
+
+
+def has_repeats(data: Dataset, before: float) -> bool:
+    """Whether any pair is liked on two dates before this one."""
+    rows = data.interactions
+    assert rows is not None
+    assert rows.times is not None
+    chosen = _is_like(rows, data.min_rating) & (rows.times < before)
+    times, same_pair = rows.times[chosen], np.diff(rows.pair_keys()[chosen]) == 0
+    return bool((same_pair & (times[1:] != times[:-1])).any())
+
+
+def _steps_back(users: Tensor, ages: Tensor) -> Tensor:
+    """For each pair, how many distinct later dates its user has. A basket's items are thus equal."""
+    order = ages.argsort(stable=True)
+    order = order[users[order].argsort(stable=True)]
+    users, ages = users[order], ages[order]
+    steps = (ages.diff(prepend=ages[:1]) != 0).cumsum(0)
+    steps -= steps[torch.searchsorted(users, users)]
+    return torch.empty_like(steps).index_copy_(0, order, steps).float()
+
+
+@dataclass(frozen=True)
+class History:
+    """An event is one like in the log. Its age is the share of the events that came after it, so it
+    needs no unit of time. Without dates there is one event per pair, of age 0."""
+
+    shape: tuple[int, int]
+    pairs: Tensor  # sorted by user and item
+    is_dated: bool
+    weights: Tensor | None  # per pair: the largest of its events' weights
+    ages: Tensor  # per pair: that of its latest event
+    steps_back: Tensor  # per pair: 0 for the user's latest
+    event_pairs: Tensor  # per event: the position of its pair
+    event_ages: Tensor
+
+    @classmethod
+    def of(cls, data: Dataset) -> Self:
+        """Of the training pairs. Under a time split, it reads no row from the first cut on."""
+        items, rows = data.shape[1], data.interactions
+        keys = (data.train[0] * items + data.train[1]).sort().values
+        pairs, zeros = torch.stack([keys // items, keys % items]), torch.zeros(len(keys))
+        history = cls(data.shape, pairs, False, None, zeros, zeros, torch.arange(len(keys)), zeros)
+        if rows is None or not (data.is_dated or rows.weights is not None):
+            return history
+
+        row_keys = torch.from_numpy(rows.users.astype(np.int64) * items + rows.items)
+        places = torch.searchsorted(keys, row_keys).clamp_max_(len(keys) - 1)
+        chosen = (keys[places] == row_keys).numpy() & _is_like(rows, data.min_rating)
+        if data.cuts and rows.times is not None:
+            chosen &= rows.times < data.cuts[0]
+        if rows.splits is not None:
+            chosen &= rows.splits == TRAIN
+        places = places[chosen]
+        if rows.weights is not None:
+            given = torch.from_numpy(rows.weights[chosen])
+            weights = torch.ones(len(keys)).scatter_reduce_(
+                0, places, given, "amax", include_self=False
+            )
+            history = replace(history, weights=weights)
+        if not data.is_dated or rows.times is None:
+            return history
+        _, ranks, counts = torch.from_numpy(rows.times[chosen]).unique(
+            return_inverse=True, return_counts=True
+        )
+        event_ages = (1 - counts.cumsum(0).double() / len(places)).float()[ranks]
+        ages = torch.ones(len(keys)).scatter_reduce_(0, places, event_ages, "amin")
+        return replace(
+            history,
+            is_dated=True,
+            ages=ages,
+            steps_back=_steps_back(pairs[0], ages),
+            event_pairs=places,
+            event_ages=event_ages,
+        )
+
+    @classmethod
+    def of_sequence(cls, items: Tensor, catalogue: int) -> Self:
+        """One user's items, oldest first. They are all recent, and each is one step."""
+        distinct, places = items.unique(return_inverse=True)
+        steps = torch.arange(len(items)).flip(0).float()
+        steps_back = torch.zeros(len(distinct)).scatter_reduce_(
+            0, places, steps, "amin", include_self=False
+        )
+        pairs, ages = (
+            torch.stack([torch.zeros_like(distinct), distinct]),
+            torch.zeros(len(distinct)),
+        )
+        return cls(
+            (1, catalogue), pairs, True, None, ages, steps_back, places, torch.zeros(len(items))
+        )
+
+    def of_users(self, users: IndexMap) -> Self:
+        """With only these users, numbered by their positions."""
+        kept = IndexMap.from_mask(users.mask()[self.pairs[0]])
+        pairs, places = self.pairs[:, kept.numbers], kept.positions[self.event_pairs]
+        return replace(
+            self,
+            shape=(len(users), self.shape[1]),
+            pairs=torch.stack([users.positions[pairs[0]], pairs[1]]),
+            weights=None if self.weights is None else kept.select(self.weights),
+            ages=kept.select(self.ages),
+            steps_back=kept.select(self.steps_back),
+            event_pairs=places[places >= 0],
+            event_ages=self.event_ages[places >= 0],
+        )
+
+    def weighted(self, values: Tensor) -> Tensor:
+        """One value per pair, times the pair's weight."""
+        return values if self.weights is None else values * self.weights
+
+    def faded(self, half_life: float) -> Tensor:
+        """Each pair's weight, halved for every `half_life` of its age. With 0 nothing fades."""
+        return self.weighted(_fade(self.ages, half_life))
+
+    def fading_counts(self, half_life: float) -> Tensor:
+        """As `faded`, but summed over all of each pair's events."""
+        counts = self.event_pairs.bincount(_fade(self.event_ages, half_life), self.pairs.shape[1])
+        return self.weighted(counts)
+
+
+def _fade(ages: Tensor, half_life: float) -> Tensor:
+    return torch.exp2(-(ages / half_life).clamp_max(60)) if half_life else torch.ones_like(ages)

@@ -1,0 +1,84 @@
+"""What each row of the table `log` counts for, given its event, quantity and weight."""
+
+import logging
+import re
+from collections.abc import Collection
+
+from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.interactions import report_dropped
+from mmrec_fast.data.io import columns
+from mmrec_fast.data.io.tables import Reader, quoted
+from mmrec_fast.data.options import DataOptions
+
+log = logging.getLogger(__name__)
+
+QUANTITY = "try_cast(replace(quantity, ',', '.') AS FLOAT)"
+WEIGHT = "try_cast(replace(weight, ',', '.') AS FLOAT)"
+# Events, as `columns.key` spells them, that undo a purchase, and that are merely no like.
+_RETURNS = re.compile(
+    "(order|item|product|purchase)?(refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback)"
+    "|(un|dis)liked?|thumbsdown"
+)
+_REMOVALS = re.compile("removed?(from.*)?")
+
+
+def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str, float]:
+    """For each event as it is spelt in the log: negative for a return, and 0 if it counts for nothing."""
+    counts = reader.db.execute(
+        "SELECT coalesce(event, ''), count(*) AS n FROM log GROUP BY 1 ORDER BY n DESC, 1"
+    ).fetchall()
+    given, weights = {columns.key(name): weight for name, weight in options.events.items()}, {}
+    unlisted = []
+    for event, count in counts:
+        key = columns.key(event)
+        weights[event] = given.get(
+            key, -1 if _RETURNS.fullmatch(key) else 0 if _REMOVALS.fullmatch(key) else 1
+        )
+        if key not in given and weights[event] > 0:
+            unlisted.append((event, count))
+    listing = ", ".join(f"{quoted(event)} ({count:,})" for event, count in unlisted[:8])
+    flag = option("events").replace("--events", "--event")
+    if given and unlisted:
+        raise ValueError(
+            f"{label}: these events have no weight: {listing}. "
+            f"Give each one with {flag}, or 0 to leave it out."
+        )
+    if len({columns.key(event) for event, _ in unlisted}) > 1:
+        log.warning(
+            "These events all count as likes, equally: %s. Weigh them with %s.", listing, flag
+        )
+    return weights
+
+
+def weigh_rows(
+    reader: Reader, roles: Collection[str], label: str, options: DataOptions
+) -> dict[str, str]:
+    """Drops the rows that count for nothing, and returns SQL for the `quantities` and `weights` of the
+    others, if there are any. `roles` are the columns that have values."""
+    if options.events and "event" not in roles:
+        raise ValueError(
+            f"{label}: the events have weights, but no column. Name it with {option('event_column')}."
+        )
+    weight = f"coalesce({WEIGHT}, 1)" if "weight" in roles else "1"
+    if "event" in roles:
+        weights = _event_weights(reader, label, options)
+        reader.db.execute(
+            "CREATE TABLE events AS SELECT unnest(?::VARCHAR[]) AS name, unnest(?::FLOAT[]) AS factor",
+            [[*weights], [*map(float, weights.values())]],
+        )
+        factor = "(SELECT factor FROM events WHERE name = coalesce(event, ''))"
+        weight = f"(CASE WHEN {factor} < 0 THEN -1 ELSE {factor} * {weight} END)"
+    elif "weight" not in roles:
+        return {"quantities": f"coalesce({QUANTITY}, 'nan')"} if "quantity" in roles else {}
+
+    total = reader.value("SELECT count(*) FROM log")
+    dropped = reader.value(f"DELETE FROM log WHERE {weight} = 0")
+    report_dropped(
+        dropped, "rows with a weight of 0, or that only remove an item from a list", of=total
+    )
+    if dropped == total:
+        raise ValueError(f"{label}: every row has a weight of 0")
+    # A return of no stated quantity returns everything.
+    returned = f"-abs(coalesce(nullif({QUANTITY}, 0), 'inf'))"
+    values = {"quantities": f"if({weight} < 0, {returned}, coalesce({QUANTITY}, 'nan'))::FLOAT"}
+    return values | ({"weights": f"{weight}::FLOAT"} if options.events or "weight" in roles else {})

@@ -1,0 +1,107 @@
+"""Exact top-k of an inner product plus a sparse term. Nothing is queries × items.
+
+These serve the recommender and the evaluators, and trust the indices that they are given.
+"""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from mmrec_fast._runtime import native
+from mmrec_fast.graph import Graph
+from mmrec_fast.graph.storage import indptr_of
+from mmrec_fast.ops.topk import topk
+
+# A longer top of the inner products bounds the other items more tightly.
+_EXTRA_DENSE_RESULTS = 12
+
+
+class SparseRows(NamedTuple):
+    """A CSR matrix on the CPU. Unlike a `Graph`, it keeps no transpose."""
+
+    indptr: Tensor
+    indices: Tensor
+    values: Tensor
+
+    @classmethod
+    def from_sorted(cls, pairs: Tensor, values: Tensor, rows: int) -> Self:
+        """`pairs` is 2 × n, and sorted by row."""
+        return cls(indptr_of(pairs[0].contiguous(), rows), pairs[1].int(), values.float())
+
+    def with_empty_rows(self, count: int) -> Self:
+        return self._replace(indptr=torch.cat([self.indptr, self.indptr[-1:].expand(count)]))
+
+
+class SparseTerm(NamedTuple):
+    """history @ links + repeats, which is users × items. Either summand may be absent."""
+
+    history: SparseRows | None  # users × items
+    links: SparseRows | None  # items × items
+    repeats: SparseRows | None  # users × items
+
+    @property
+    def users(self) -> int:
+        rows = self.history or self.repeats
+        return len(rows.indptr) - 1 if rows else 0
+
+
+def _run(
+    term: SparseTerm,
+    rows: Tensor,
+    columns: int,
+    k: int,
+    *,
+    positions: Tensor | None = None,
+    exclude: Graph | None = None,
+    exclude_rows: Tensor | None = None,
+    dense: tuple[Tensor, ...] = (),
+) -> tuple[Tensor, Tensor]:
+    scores, indices = torch.empty(len(rows), k), torch.empty(len(rows), k, dtype=torch.int64)
+    mask = [] if exclude is None else [exclude._indptr.cpu(), exclude._indices.cpu()]
+    matrices = ([*matrix] if matrix else [] for matrix in term)
+    inputs = (*matrices, rows.cpu().contiguous(), columns, positions, mask)
+    exclude_rows = None if exclude_rows is None else exclude_rows.cpu().contiguous()
+    on_cpu = [x.cpu().contiguous() for x in dense]
+    native.cpu_only_backend().run(
+        "sparse_topk", scores.device, *inputs, exclude_rows, on_cpu, scores, indices
+    )
+    return scores, indices
+
+
+def sparse_topk(
+    queries: Tensor,
+    items: Tensor,
+    k: int,
+    term: SparseTerm,
+    term_rows: Tensor,
+    *,
+    positions: Tensor | None = None,
+    exclude: Graph | None = None,
+    exclude_rows: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`topk`, with row `term_rows[q]` of the term added to the scores of query q.
+
+    If `items` holds only some of the term's columns, `positions` gives each column's row, or -1.
+    The inner products run on the tables' device, and the merge on the CPU.
+    """
+    queries, items = queries.float(), items.float()
+    top = topk(queries, items, k + _EXTRA_DENSE_RESULTS, exclude, rows=exclude_rows)
+    scores, indices = _run(
+        term,
+        term_rows,
+        len(items if positions is None else positions),
+        k,
+        positions=positions,
+        exclude=exclude,
+        exclude_rows=exclude_rows,
+        dense=(queries, items, *top),
+    )
+    return scores.to(queries.device), indices.to(queries.device)
+
+
+def term_topk(
+    term: SparseTerm, columns: int, k: int, exclude: Graph | None = None
+) -> tuple[Tensor, Tensor]:
+    """The k largest stored entries in each row of the term alone. A short row ends in -inf and -1."""
+    return _run(term, torch.arange(term.users), columns, k, exclude=exclude)

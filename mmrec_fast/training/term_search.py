@@ -1,0 +1,173 @@
+"""Chooses the score's terms on validation rows, one value at a time along short ladders."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+
+from mmrec_fast._runtime.index_map import IndexMap
+from mmrec_fast.distributed import SINGLE_PROCESS, Shard
+from mmrec_fast.evaluation import Evaluator, make_evaluator
+from mmrec_fast.models import Settings
+from mmrec_fast.models.baselines import Baseline
+from mmrec_fast.ops.sparse_topk import term_topk
+from mmrec_fast.recommender.run import Tables
+from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
+from mmrec_fast.training.training_set import TrainingSet
+
+# For each shape, its values and the one to start from. A half-life of 0 is endless, so it comes last.
+_SHAPES = {
+    "trend_half_life": ((0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.0), 0.01),
+    "history_decay": ((0.3, 0.5, 0.7, 0.9, 1.0), 1.0),
+    "repeat_half_life": ((0.01, 0.03, 0.1, 0.3, 1.0, 0.0), 0.3),
+    "ease_ridge": ((3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0, 10000.0), 300.0),
+}
+# Multiples of a weight's unit. At the top, the term decides alone, as in a baseline.
+_WEIGHTS = (0.0, 0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 32.0, 128.0, 1e4)
+_FIRST_WEIGHT = 0.5
+_LEAST_GAIN = 1.001  # for a term to be worth its cost
+_SCALE_USERS = 64
+
+Objective = Callable[[Terms], float]
+
+
+def _climb(terms: Terms, name: str, ladder: Sequence[float], objective: Objective) -> Terms:
+    """Moves one value up its ladder, or else down, for as long as that helps."""
+    start = min(range(len(ladder)), key=lambda step: abs(ladder[step] - getattr(terms, name)))
+    for values in (ladder[start + 1 :], ladder[:start][::-1]):
+        best = terms
+        for value in values:
+            if objective(moved := replace(terms, **{name: value})) <= objective(best):
+                break
+            best = moved
+        if best is not terms:
+            return best
+    return terms
+
+
+class TermSearch:
+    """For one model's tables. Every process runs the whole search, and finds the same terms."""
+
+    def __init__(self, training_set: TrainingSet, tables: Tables, settings: Settings) -> None:
+        self.training_set, self.tables, self.settings = training_set, tables, settings
+        data = training_set.data
+        self.evaluator, self.users = self._evaluator(data.valid, include_seen=False)
+        self.objective = self._objective(self.evaluator, self.users)
+        self.repeat_objective = None
+        if "valid" in training_set.with_repeats:
+            wanted = training_set.with_repeats["valid"]
+            self.repeat_objective = self._objective(*self._evaluator(wanted, include_seen=True))
+
+    def _evaluator(self, wanted: torch.Tensor, include_seen: bool) -> tuple[Evaluator, IndexMap]:
+        data = self.training_set.data
+        users = self.training_set.sample_users(wanted)
+        evaluator = make_evaluator(
+            {"train": data.train, "valid": wanted[:, users.mask()[wanted[0]]]},
+            data.shape,
+            ["valid"],
+            shard=Shard(SINGLE_PROCESS, users),
+            candidates=self.training_set.validation_items(wanted),
+            include_seen=include_seen,
+            device=self.training_set.device,
+        )
+        return evaluator, users
+
+    def _objective(self, evaluator: Evaluator, users: IndexMap) -> Objective:
+        """Recall@20 plus NDCG@20, which also sees a change of order, and so is less noisy."""
+        history, items = self.training_set.view.history, self.tables.items
+        own_history, vectors = history.of_users(users), users.select(self.tables.users)
+        item_mean = self.training_set.view.items.select(items).mean(0)
+
+        @functools.cache
+        def objective(terms: Terms) -> float:
+            metrics = evaluator(
+                user_table(terms, own_history, vectors, items, item_mean),
+                item_table(terms, history, items),
+                [20],
+                sparse_term(terms, own_history, self.training_set.links(terms, self.settings)),
+            )["valid"]
+            return metrics.get("recall@20", 0.0) + metrics.get("ndcg@20", 0.0)
+
+        return objective
+
+    @functools.cached_property
+    def _units(self) -> dict[str, float]:
+        """For each term that the settings allow, a weight that moves scores by about their spread."""
+        view = self.training_set.view
+        units: dict[str, float] = {}
+        users = self.tables.users[
+            self.users.numbers[:: 1 + len(self.users) // _SCALE_USERS]
+        ].double()
+        spread = float((users @ view.items.select(self.tables.items).double().T).std(1).mean())
+        spread = spread if spread > 0 else 1.0
+        if self.settings.time_terms and view.history.is_dated:
+            units |= {"trend": spread, "popularity": spread / 4}
+            units["latest"] = float(users.norm(dim=1).mean()) / 2
+        if self.settings.sparse_term:
+            terms = Terms(links=1.0)
+            term = sparse_term(
+                terms,
+                view.history.of_users(self.users),
+                self.training_set.links(terms, self.settings),
+            )
+            assert term is not None
+            largest = term_topk(term, view.history.shape[1], 1)[0]
+            if (largest > 0).any():
+                units["links"] = spread / float(largest[largest > 0].median())
+            if self.repeat_objective:
+                units["repeats"] = 2 * spread
+        return units
+
+    def _weights(self, name: str) -> list[float]:
+        return [float(f"{multiple * self._units[name]:.3g}") for multiple in _WEIGHTS]
+
+    def _shaped(self, terms: Terms, shape: str | None, objective: Objective) -> Terms:
+        if shape is None or not (shape == "ease_ridge" or self.training_set.view.history.is_dated):
+            return terms
+        return _climb(terms, shape, _SHAPES[shape][0], objective)
+
+    def _with_term(self, terms: Terms, name: str, shape: str | None, objective: Objective) -> Terms:
+        """Adds one term, if it helps at its best weight and shape."""
+        if name not in self._units:
+            return terms
+        weights = self._weights(name)
+        tried = replace(terms, **{name: weights[_WEIGHTS.index(_FIRST_WEIGHT)]})
+        tried = _climb(self._shaped(tried, shape, objective), name, weights, objective)
+        return tried if objective(tried) > _LEAST_GAIN * objective(terms) else terms
+
+    def refined(self, terms: Terms) -> Terms:
+        """Adjusts the weights in use, each of which was chosen before those after it."""
+        for name in ("trend", "popularity", "latest", "links"):
+            if name in self._units and getattr(terms, name):
+                terms = _climb(terms, name, self._weights(name), self.objective)
+        return terms
+
+    def for_new_items(self) -> Terms:
+        if not len(self.users):
+            return Terms()
+        terms = Terms(trend_half_life=_SHAPES["trend_half_life"][1])
+        for name, shape in (
+            ("trend", "trend_half_life"),
+            ("popularity", "trend_half_life"),
+            ("latest", None),
+            ("links", "history_decay"),
+        ):
+            terms = self._with_term(terms, name, shape, self.objective)
+        return self.refined(terms)
+
+    def with_repeats(self, terms: Terms) -> Terms:
+        """The term for repeat purchases changes no list of new items, so it is chosen apart."""
+        if self.repeat_objective is None or not len(self.users):
+            return terms
+        terms = replace(terms, repeat_half_life=_SHAPES["repeat_half_life"][1])
+        terms = self._with_term(terms, "repeats", "repeat_half_life", self.repeat_objective)
+        return self._shaped(terms, "repeat_half_life", self.repeat_objective)
+
+    def for_baseline(self, baseline: type[Baseline]) -> Terms:
+        terms = Terms(**baseline.fixed_terms, **{n: _SHAPES[n][1] for n in baseline.searched_terms})
+        for shape in baseline.searched_terms:
+            objective = self.repeat_objective if shape == "repeat_half_life" else self.objective
+            if objective is not None:
+                terms = self._shaped(terms, shape, objective)
+        return terms

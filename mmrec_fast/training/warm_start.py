@@ -1,0 +1,136 @@
+"""Nightly training: a job that starts from an earlier run, and searches for nothing."""
+
+import logging
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mmrec_fast.data.splits import merge_splits
+from mmrec_fast.data.training_view import TrainingView
+from mmrec_fast.models.baselines import Baseline
+from mmrec_fast.models.settings import NO_TERMS
+from mmrec_fast.recommender.run import Run
+from mmrec_fast.recommender.scoring import numbers_of
+from mmrec_fast.recommender.terms import Terms
+from mmrec_fast.training.checkpoint import Checkpoint, Trial
+from mmrec_fast.training.job import Job
+from mmrec_fast.training.refit import refit
+from mmrec_fast.training.sizing import require_room
+from mmrec_fast.training.trainer import Trainer
+from mmrec_fast.training.training_set import FittedModel
+
+log = logging.getLogger(__name__)
+
+_EPOCH_SHARE = 0.25  # of the epochs that the first job found best
+_FEWEST_EPOCHS = 2
+_RATE_SHARE = 0.5  # of the learning rates, since the weights start near their end
+
+
+def settings_from(start: Run, model: str) -> dict[str, Any]:
+    if start.model != model.lower():
+        raise ValueError(f"the run to start from is a {start.model} model, and not {model}")
+    # A run from before these settings existed had none of what they turn on.
+    return NO_TERMS | start.settings
+
+
+def usable_terms(terms: Terms, job: Job) -> Terms:
+    """The earlier run's terms, without those that this job's settings turn off."""
+    if issubclass(job.model_type, Baseline):
+        return terms
+    if not job.settings.time_terms:
+        terms = replace(terms, trend=0.0, popularity=0.0, latest=0.0)
+    return terms if job.settings.sparse_term else replace(terms, links=0.0, repeats=0.0)
+
+
+def _earlier_rows(ids: list[str], earlier_ids: list[str], trained: Tensor) -> Tensor:
+    """For each ID, its row in the earlier model's table, or -1."""
+    rows = numbers_of([earlier_ids[number] for number in trained.tolist()])
+    return torch.tensor([rows.get(name, -1) for name in ids], dtype=torch.int64)
+
+
+def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
+    """The ID tables take the earlier rows of the IDs that had one, and the other weights are copied."""
+    model, weights, data = trainer.model, start.weights, view.all_users
+    users = view.shard.rows.select(
+        _earlier_rows(data.user_ids, start.user_ids, weights["trained_users"])
+    )
+    items = _earlier_rows(data.item_ids, start.item_ids, weights["trained_items"])
+    if not (items >= 0).any():
+        raise ValueError("the log has none of the items of the run to start from")
+    log.info(
+        "Starting from the earlier vectors of %s of %s items",
+        f"{(items >= 0).sum():,}",
+        f"{len(items):,}",
+    )
+    tables = {
+        f"{name}.weight"
+        for name, child in model.named_children()
+        if isinstance(child, nn.Embedding)
+    }
+    for name, parameter in trainer.parameters.items():
+        first_dimension = int(name in tables)
+        if (
+            name not in weights
+            or weights[name].shape[first_dimension:] != parameter.shape[first_dimension:]
+        ):
+            raise ValueError(
+                f"the run to start from has no weights of this shape for {name}. "
+                "Keep its widths, and give the same kinds of item features."
+            )
+        earlier = weights[name].to(parameter.device)
+        if name in tables:
+            rows = (users if name in model.sharded else items).to(parameter.device)
+            parameter[rows >= 0] = earlier[rows[rows >= 0]]
+        else:
+            parameter.copy_(earlier)
+        if name in trainer.averages:
+            trainer.averages[name].copy_(parameter)
+    for group in trainer.optimizer.groups:
+        group["lr"] *= _RATE_SHARE
+
+
+def warm_start(
+    job: Job, start: Run, checkpoint: Checkpoint
+) -> tuple[FittedModel, Trial, dict[str, Any]]:
+    """The model, trained on all the rows, with its settings as a trial, and its metrics.json."""
+    require_room(job)
+    if missing := start.anchors.keys() - job.data.modalities.keys():
+        raise ValueError(
+            f"the run to start from has {min(missing)} features, and this data has none. "
+            "Give the same item options as for that run."
+        )
+    if (
+        start.terms.extra_columns + start.terms.latest
+        and start.source.get("events")
+        and not job.data.is_dated
+    ):
+        raise ValueError(
+            "the run to start from uses dates, and this data has none, or a random split"
+        )
+    best_epoch = start.metrics["best_epoch"]
+    epochs = min(job.settings.epochs, max(_FEWEST_EPOCHS, math.ceil(_EPOCH_SHARE * best_epoch)))
+    decay: float = start.settings["table_decay"]
+    trial = Trial(
+        decay, half_life=job.settings.half_life or 0.0, best_epoch=epochs if best_epoch else 0
+    )
+    training_set = job.training_set_of(merge_splits(job.data))
+    model = refit(
+        job,
+        training_set,
+        trial,
+        checkpoint,
+        checkpoint.final_refit,
+        lambda trainer: _load_known_rows(trainer, training_set.view, start),
+    )
+    nobody = {"valid": 0, "test": 0}
+    metrics = {
+        "counts": training_set.data.counts,
+        "best_epoch": best_epoch,
+        "valid": {},
+        "test": {},
+    }
+    metrics |= {"users_evaluated": nobody, "users_left_out": nobody}
+    return model, trial, metrics | {"warm_start_epochs": trial.best_epoch, "epochs": []}

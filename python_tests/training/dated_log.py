@@ -1,0 +1,24 @@
+"""A generated log with all that the terms are for: fashions, sequels and repeat purchases."""
+
+import numpy as np
+import pandas as pd
+
+QUICK = {"width": 8, "epochs": 6, "table_decay": 1}
+
+
+def dated_log(users=600, items=150, rows=5000, seed=0):
+    generator, bought, log = np.random.default_rng(seed), {}, []
+    for time in range(rows):
+        user, draw = int(generator.integers(users)), generator.random()
+        own = bought.setdefault(user, [])
+        if own and draw < 0.25:
+            item = own[generator.integers(len(own))]
+        elif own and draw < 0.5:
+            item = (own[-1] + 7) % items
+        elif draw < 0.8:
+            item = (time // 300 * 9 + int(generator.integers(4))) % items
+        else:
+            item = int(generator.integers(items))
+        own.append(item)
+        log.append((user, item, time))
+    return pd.DataFrame(log, columns=["user", "item", "time"])
