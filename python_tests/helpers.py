@@ -93,3 +93,19 @@ def require_model(library, name):
         pytest.importorskip("huggingface_hub").hf_hub_download(name, "config.json")
     except OSError as error:
         pytest.skip(f"cannot download {name}: {error}")
+
+
+def dense(rows, columns):
+    parts = (rows.indptr.long(), rows.indices.long(), rows.values)
+    return torch.sparse_csr_tensor(
+        *parts, (len(rows.indptr) - 1, columns), check_invariants=False
+    ).to_dense()
+
+
+def whole_score(rec):
+    """Users × items, with the sparse term."""
+    scores, sparse = rec.user_embeddings @ rec.item_embeddings.T, rec.run.score.sparse
+    history, links, repeats = (
+        rows and dense(rows, scores.shape[1]) for rows in sparse or [None] * 3
+    )
+    return scores + (0 if links is None else history @ links) + (0 if repeats is None else repeats)

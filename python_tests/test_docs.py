@@ -42,7 +42,8 @@ def examples(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["README", "ops", "training", "serving", "models", "tuning", "accuracy", "mmrec"]
+    "name",
+    ["README", "ops", "training", "serving", "models", "terms", "tuning", "accuracy", "mmrec"],
 )
 def test_examples_run(name, readers_folder, capsys):
     found = [*examples("README.md" if name == "README" else f"docs/{name}.md")]

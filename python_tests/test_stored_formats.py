@@ -15,6 +15,8 @@ def test_a_run_and_a_checkpoint_in_format_1_still_open(tmp_path):
     shutil.copytree(stored.HERE, tmp_path, dirs_exist_ok=True)
     old = mf.load(tmp_path / "run")
     assert old.recommend("u0", 3).items == [["i9", "i6", "i12"]]
+    old.add_items(["new"], {"text": [[1, 1, 1]]})
+    assert len(old.similar("new", 3).items[0]) == len(old.recommend_for(["new"], 3).items[0]) == 3
     for name in ("run", "unfinished"):
         rec = mf.fit("upgcn", stored.dataset(), out=tmp_path / name, resume=True, **stored.SETTINGS)
         torch.testing.assert_close(rec.user_embeddings, old.user_embeddings)

@@ -41,11 +41,12 @@ def test_imports_are_lazy():
 
 def test_demo_and_info(capsys, tmp_path):
     status, out, _ = run(capsys, "demo", "--out", tmp_path / "run")
-    ours, popularity = next(
+    ours, baseline = next(
         line for line in out.splitlines() if line.startswith("recall@20")
     ).split()[1:]
     assert status == 0
-    assert float(ours) > 3 * float(popularity)
+    assert float(ours) > 1.2 * float(baseline)
+    assert "itemknn" in out
     assert mf.load(tmp_path / "run").recommend("shopper-0").items[0][0] in out
     assert native.BACKENDS["cpu"].name in run(capsys, "info")[1]
 

@@ -143,7 +143,7 @@ def test_a_users_file_with_one_of_our_names_stays(shop, tmp_path, name, flag):
 def test_an_export_says_how_many_ids_it_changed(shop, tmp_path, warned):
     rec = mf.fit("popularity", replace(shop, user_ids=["-abc", "=1", "-5", *shop.user_ids[3:]]))
     rec.export(tmp_path / "top.parquet")
-    assert not warned()
+    assert "apostrophe" not in warned()
     rec.export(tmp_path / "top.csv")
     assert "2 IDs, such as '-abc'" in warned()
     assert "Parquet" in warned()

@@ -9,6 +9,7 @@ from scipy import stats
 import mmrec_fast as mf
 from mmrec_fast.studies import comparison, report
 from python_tests.cli.test_commands import run
+from python_tests.helpers import whole_score
 
 
 def test_the_figures_are_those_of_fit(shop):
@@ -20,7 +21,7 @@ def test_the_figures_are_those_of_fit(shop):
     assert best["recall@20_sd"] == pytest.approx(statistics.stdev(recalls))
 
     def by_user(rec):
-        scores = rec.user_embeddings @ rec.item_embeddings.T
+        scores = whole_score(rec)
         scores[tuple(shop.train)] = -np.inf
         top = scores.argsort(dim=1, descending=True, stable=True)[:, :20].tolist()
         wanted = {u: set(shop.test[1, shop.test[0] == u].tolist()) for u in shop.test[0].tolist()}
@@ -46,6 +47,8 @@ def test_the_command_writes_its_reports_and_resumes(capsys, shop_files, tmp_path
     with open(tmp_path / "comparison.csv", newline="") as file:
         assert {row["model"] for row in csv.DictReader(file)} == {
             "popularity",
+            "itemknn",
+            "ease",
             "bpr",
             "lightgcn",
             "smoothgcn",

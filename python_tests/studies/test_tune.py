@@ -13,6 +13,10 @@ from python_tests.cli.test_commands import run
 QUICK = {"width": 8, "epochs": 3}
 
 
+def best_epoch_recall(rec):
+    return max(epoch["recall@20"] for epoch in rec.metrics["epochs"])
+
+
 def timeless(found):
     return found["best"], [trial | {"seconds": 0} for trial in found["trials"]]
 
@@ -27,7 +31,7 @@ def test_a_grid_finds_what_fit_repeats_and_builds_each_graph_once(shop, monkeypa
     assert sorted(searches) == ["image", "text"]
     scores = [trial["score"] for trial in found["trials"]]
     assert len(set(scores)) == 4
-    assert mf.fit("smoothgcn", shop, **found["best"]).metrics["valid"]["recall@20"] == max(scores)
+    assert best_epoch_recall(mf.fit("smoothgcn", shop, **found["best"])) == max(scores)
     other = mf.tune("smoothgcn", replace(shop, test=shop.test[:, :9]), space, **QUICK)
     assert timeless(other) == timeless(found)
 
@@ -70,9 +74,7 @@ def test_the_command_prints_flags_that_train_takes(capsys, shop_files, tmp_path)
     flags = shlex.split(out.splitlines()[-1].partition(": ")[2])
     assert (status, run(capsys, "train", *data, "--out", tmp_path / "run", *flags)[0]) == (0, 0)
     trials = json.loads((tmp_path / "study" / "tuning.json").read_text())["trials"]
-    assert mf.load(tmp_path / "run").metrics["valid"]["recall@20"] == max(
-        t["score"] for t in trials
-    )
+    assert best_epoch_recall(mf.load(tmp_path / "run")) == max(t["score"] for t in trials)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_the_best_trial_is_the_run_and_can_be_repeated(shop):
     rec = mf.fit("smoothgcn", shop, **QUICK)
     best = max(rec.metrics["search"], key=lambda trial: trial["recall@20"])
     assert len(rec.metrics["search"]) >= 3
-    assert rec.metrics["valid"]["recall@20"] == best["recall@20"]
+    assert rec.metrics["valid_without_sparse_term"]["recall@20"] == best["recall@20"]
     assert rec.settings["table_decay"] == best["table_decay"]
     again = mf.fit("smoothgcn", shop, **rec.settings)
     assert "search" not in again.metrics

@@ -12,6 +12,7 @@ from mmrec_fast.data.history import History
 from mmrec_fast.recommender.terms import Terms
 from mmrec_fast.training.checkpoint import Checkpoint
 from python_tests.cli.test_commands import run
+from python_tests.helpers import dense, whole_score
 from python_tests.training.dated_log import QUICK, dated_log
 from python_tests.training.test_fit import assert_same_bits
 
@@ -35,19 +36,6 @@ def rec(data):
 
 def recall(metrics):
     return metrics["test"]["recall@20"]
-
-
-def dense(rows, columns):
-    parts = (rows.indptr.long(), rows.indices.long(), rows.values)
-    return torch.sparse_csr_tensor(
-        *parts, (len(rows.indptr) - 1, columns), check_invariants=False
-    ).to_dense()
-
-
-def whole_score(rec):
-    scores, sparse = rec.user_embeddings @ rec.item_embeddings.T, rec.run.score.sparse
-    history, links, repeats = (rows and dense(rows, scores.shape[1]) for rows in sparse)
-    return scores + (0 if links is None else history @ links) + (0 if repeats is None else repeats)
 
 
 def test_the_default_beats_the_model_without_terms_and_the_baselines(rec, data):
