@@ -3,6 +3,9 @@
 The log is cut at 90 % of its likes. Each model is fitted to the past with its defaults, as `train`
 would, and scored on the rest, for known users and items. "New" masks what a user has and counts only
 new pairs. "With repeats" masks nothing and counts every pair. `als` is implicit's, if it is installed.
+
+`--nightly` fits the default model to the past without its last day, and starts a second job on the
+whole past from that run. Its recall is to be read beside that of `smoothgcn`, which is a fresh job.
 """
 
 import argparse
@@ -24,14 +27,16 @@ from mmrec_fast.recommender.run import Score
 
 MODELS = ["smoothgcn", "trending", "buyagain", "itemknn", "ease", "popularity", "als"]
 SEEDED = ("smoothgcn", "als")
+PAST_SHARE = 0.9
+DAY = 86_400
 ALS_GRID = [(factors, ridge) for factors in (32, 128) for ridge in (3, 30, 100)]
 
 
-def cut(source: str, share: float) -> tuple[mf.Dataset, mf.Dataset]:
+def cut(source: str, share: float, seconds_earlier: float = 0) -> tuple[mf.Dataset, mf.Dataset]:
     """The past, and the future's likes among the past's users and items."""
     whole = load_unsplit(source, DataOptions())
     rows = whole.interactions
-    date = np.quantile(rows.times[rows.is_positive()], share, method="higher")
+    date = np.quantile(rows.times[rows.is_positive()], share, method="higher") - seconds_earlier
     past = rows.take(rows.times < date)
     user_ids, item_ids = past.active_ids()
     future = rows.take((rows.times >= date) & rows.is_positive()).numbered_by(user_ids, item_ids)
@@ -59,6 +64,12 @@ def fit_als(data: mf.Dataset, seed: int) -> mf.Recommender:
     return mf.Recommender(replace(run, score=Score(run.tables._replace(users=users, items=items))))
 
 
+def recalls(rec: mf.Recommender, future: mf.Dataset) -> list[float]:
+    """Recall@20 of new pairs, and with repeats."""
+    results = (mf.evaluate(rec, future, [20], include_seen=seen)["new"] for seen in (False, True))
+    return [metrics["recall@20"] for metrics in results]
+
+
 def measure(model: str, past: mf.Dataset, future: mf.Dataset, seed: int) -> list[float]:
     name, *changes = model.split(":")
     settings = dict(change.split("=") for change in changes)
@@ -66,8 +77,23 @@ def measure(model: str, past: mf.Dataset, future: mf.Dataset, seed: int) -> list
     started = time.perf_counter()
     rec = fit_als(past, seed) if name == "als" else mf.fit(name, past, seed=seed, **settings)
     seconds = time.perf_counter() - started
-    results = (mf.evaluate(rec, future, [20], include_seen=seen)["new"] for seen in (False, True))
-    return [*(metrics["recall@20"] for metrics in results), seconds]
+    return [*recalls(rec, future), seconds]
+
+
+def nightly(yesterday: mf.Dataset, today: mf.Dataset, future: mf.Dataset, seed: int) -> str:
+    started = time.process_time()
+    first = mf.fit("smoothgcn", yesterday, seed=seed)
+    between = time.process_time()
+    second = mf.fit("smoothgcn", today, seed=seed, start_from=first)
+    share = (time.process_time() - between) / (between - started)
+    _, *rows = np.intersect1d(first.run.item_ids, second.run.item_ids, return_indices=True)
+    vectors = (rec.run.tables.items[own] for rec, own in zip((first, second), rows, strict=True))
+    cosine = torch.cosine_similarity(*vectors).mean()
+    new, repeats = recalls(second, future)
+    return (
+        f"seed {seed}: Recall@20 {new:.4f} new and {repeats:.4f} with repeats, in {share:.2f} of the "
+        f"first job's processor time, with a mean cosine of {cosine:.3f} between the item vectors"
+    )
 
 
 if __name__ == "__main__":
@@ -75,8 +101,14 @@ if __name__ == "__main__":
     parser.add_argument("log")
     parser.add_argument("--models", nargs="+", default=MODELS, help="NAME or NAME:SETTING=VALUE")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--nightly", action="store_true")
     options = parser.parse_args()
-    past, future = cut(options.log, 0.9)
+    past, future = cut(options.log, PAST_SHARE)
+    if options.nightly:
+        yesterday, _ = cut(options.log, PAST_SHARE, seconds_earlier=DAY)
+        for seed in range(options.seeds):
+            print(nightly(yesterday, past, future, seed), flush=True)
+        raise SystemExit
     print("| model | Recall@20, new | with repeats | seconds |\n|---|--:|--:|--:|")
     for model in options.models:
         if model == "als" and not importlib.util.find_spec("implicit"):
