@@ -24,6 +24,7 @@ from mmrec_fast.data.splits import merge_splits, split_dataset
 from mmrec_fast.evaluation import make_evaluator
 from mmrec_fast.graph import Graph
 from mmrec_fast.recommender.run import Score
+from mmrec_fast.recommender.terms import without_trend
 
 MODELS = ["smoothgcn", "trending", "buyagain", "itemknn", "ease", "popularity", "als"]
 SEEDED = ("smoothgcn", "als")
@@ -87,7 +88,10 @@ def nightly(yesterday: mf.Dataset, today: mf.Dataset, future: mf.Dataset, seed: 
     second = mf.fit("smoothgcn", today, seed=seed, start_from=first)
     share = (time.process_time() - between) / (between - started)
     _, *rows = np.intersect1d(first.run.item_ids, second.run.item_ids, return_indices=True)
-    vectors = (rec.run.tables.items[own] for rec, own in zip((first, second), rows, strict=True))
+    vectors = (
+        without_trend(run.tables.items, run.terms)[own]
+        for run, own in zip((first.run, second.run), rows, strict=True)
+    )
     cosine = torch.cosine_similarity(*vectors).mean()
     new, repeats = recalls(second, future)
     return (
