@@ -1,4 +1,4 @@
-"""Which split each pair of a user and an item falls in."""
+"""A dataset's splits under each protocol, and the datasets that merge or divide them."""
 
 import logging
 from dataclasses import replace
@@ -9,105 +9,20 @@ import torch
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset, no_pairs
-from mmrec_fast.data.interactions import SPLIT_NAMES, TEST, TRAIN, VALID, Interactions, report_share
+from mmrec_fast.data.interactions import SPLIT_NAMES, TEST, TRAIN, VALID, report_share
 from mmrec_fast.data.likes import Pairs, are_labels, like_threshold
 from mmrec_fast.data.options import DataOptions
+from mmrec_fast.data.split_methods import (
+    NO_SPLIT,
+    can_evaluate,
+    choose_method,
+    cut_dates,
+    per_user,
+    places_from_the_end,
+    split_labels,
+)
 
 log = logging.getLogger(__name__)
-
-_NO_SPLIT = -1
-
-
-def places_from_the_end(
-    users: np.ndarray, times: np.ndarray | None, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, how many of its user's rows come later, and how many the user has.
-
-    The order is by time where there is one, and otherwise random.
-    """
-    order = np.random.default_rng(seed).permutation(len(users))
-    if times is not None:
-        order = order[np.argsort(times[order], kind="stable")]
-    ranks = np.empty(len(users), np.int64)
-    ranks[order] = np.arange(len(users))
-    order = np.argsort(users.astype(np.int64) * len(users) + ranks)
-    counts = np.bincount(users)
-    ranks[order] = np.arange(len(users))
-    return counts.cumsum()[users] - 1 - ranks, counts[users]
-
-
-def per_user(
-    users: np.ndarray, times: np.ndarray | None, seed: int, share: float = 0.1
-) -> np.ndarray:
-    """The last `share` of each user's rows is the test, and the share before it validation. Each has
-    at least one row.
-
-    A user with one row trains on it, and one with two gives the other to the test.
-    """
-    later, counts = places_from_the_end(users, times, seed)
-    held = np.maximum(1, (counts * share + 1e-9).astype(np.int64))
-    splits = np.full(len(users), TRAIN, np.int8)
-    splits[(later < 2 * held) & (counts > 2)] = VALID
-    splits[(later < held) & (counts > 1)] = TEST
-    return splits
-
-
-def _cut_dates(dates: np.ndarray) -> np.ndarray:
-    """The first date of validation, and of the test, in a split of 80/10/10."""
-    cuts = np.quantile(dates, [0.8, 0.9], method="higher")
-    if (
-        cuts[0] == cuts[1] and (earlier := dates[dates < cuts[0]]).size
-    ):  # there are few distinct dates
-        cuts[0] = earlier.max()
-    return cuts
-
-
-def _can_evaluate(users: np.ndarray, labels: np.ndarray) -> bool:
-    trained = np.bincount(users[labels == TRAIN], minlength=users.max() + 1) > 0
-    if all(trained[users[labels == split]].any() for split in (VALID, TEST)):
-        return True
-    log.warning(
-        "Cutting the whole log by date leaves no user to evaluate, so each user's rows are cut "
-        "instead. The model may then learn from other users' later rows."
-    )
-    return False
-
-
-def _cold(users: np.ndarray, items: np.ndarray, seed: int) -> np.ndarray:
-    """All the rows of a tenth of the items are the test. Validation is drawn from the other items."""
-    shuffled = np.random.default_rng(seed).permutation(np.unique(items))
-    cold = np.isin(items, shuffled[: max(1, len(shuffled) // 10)])
-    splits = np.full(len(users), TEST, np.int8)
-    splits[~cold] = per_user(users[~cold], None, seed) == VALID
-    return splits
-
-
-def _method(rows: Interactions, options: DataOptions) -> str:
-    if rows.splits is not None:
-        return "given"
-    if options.split == "auto":
-        return "random" if rows.times is None else "time"
-    if options.split in ("time", "last") and rows.times is None:
-        raise ValueError(
-            f"{option('split', options.split)} needs dates. Name their column with {option('time_column')}."
-        )
-    return options.split
-
-
-def _labels(
-    method: str, pairs: Pairs, chosen: np.ndarray, dates: np.ndarray, seed: int
-) -> np.ndarray:
-    """Each pair's split, by any method but one cut of the whole log. Those not chosen are in none."""
-    labels, users = np.full(len(pairs), _NO_SPLIT, np.int8), pairs.users[chosen]
-    if pairs.splits is not None:
-        labels[chosen] = pairs.splits[chosen]
-    elif method == "cold":
-        labels[chosen] = _cold(users, pairs.items[chosen], seed)
-    elif method == "random":
-        labels[chosen] = per_user(users, None, seed)
-    else:
-        labels[chosen] = per_user(users, dates[chosen], seed, share=0 if method == "last" else 0.1)
-    return labels
 
 
 def _tensor(pairs: Pairs, chosen: np.ndarray) -> torch.Tensor:
@@ -143,15 +58,15 @@ def _top_k_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
             f"no rating is {threshold:g} or more. Say what counts as a like with {option('min_rating')}."
         )
     _report_not_liked(pairs, likes, threshold)
-    method, dates = _method(pairs.rows, options), pairs.first_like_dates(threshold)
+    method, dates = choose_method(pairs.rows, options), pairs.first_like_dates(threshold)
     if method == "time":
         # A pair is in the first split at whose end it is a like, so no later row can change that.
-        ends = _cut_dates(dates[dates < np.inf])
+        ends = cut_dates(dates[dates < np.inf])
         liked_by_end = [*(pairs.liked(threshold, before=end) for end in ends), likes]
-        labels = np.select(liked_by_end, [TRAIN, VALID, TEST], _NO_SPLIT)
-        method = "time" if _can_evaluate(pairs.users, labels) else "user-time"
+        labels = np.select(liked_by_end, [TRAIN, VALID, TEST], NO_SPLIT)
+        method = "time" if can_evaluate(pairs.users, labels) else "user-time"
     if method != "time":
-        labels = _labels(method, pairs, likes, dates, options.split_seed)
+        labels = split_labels(method, pairs, likes, dates, options.split_seed)
     return _by_split(pairs, labels) | {
         "seen": _tensor(pairs, ~likes),
         "split": method,
@@ -165,19 +80,19 @@ def _split_ratings(
     pairs: Pairs, rated: np.ndarray, dates: np.ndarray, options: DataOptions
 ) -> tuple[str, np.ndarray]:
     """Each user's ratings go 63/7/30, at random unless another method is asked for."""
-    seed, method = options.split_seed, _method(pairs.rows, options)
-    labels = np.full(len(pairs), _NO_SPLIT, np.int8)
+    seed, method = options.split_seed, choose_method(pairs.rows, options)
+    labels = np.full(len(pairs), NO_SPLIT, np.int8)
     if method != "given" and options.split in ("auto", "random"):
         later, counts = places_from_the_end(pairs.users[rated], None, seed)
         test, valid = np.rint(0.3 * counts), np.rint(0.37 * counts)
         labels[rated] = np.select([later < test, later < valid], [TEST, VALID], TRAIN)
         return "random", labels
     if method == "time":
-        labels[rated] = np.searchsorted(_cut_dates(dates[rated]), dates[rated], side="right")
-        if _can_evaluate(pairs.users, labels):
+        labels[rated] = np.searchsorted(cut_dates(dates[rated]), dates[rated], side="right")
+        if can_evaluate(pairs.users, labels):
             return method, labels
         method = "user-time"
-    labels = _labels(method, pairs, rated, dates, seed)
+    labels = split_labels(method, pairs, rated, dates, seed)
     if method == "given" and VALID not in labels:
         log.info("There are no validation rows, so a tenth of the training rows become them")
         labels[labels == TRAIN] = per_user(pairs.users[labels == TRAIN], None, seed) == VALID
@@ -222,11 +137,11 @@ def _rating_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
     log.info(
         "%s ratings are likes and %s dislikes", f"{likes.sum():,}", f"{(rated & ~likes).sum():,}"
     )
-    return _by_split(pairs, np.where(likes, labels, _NO_SPLIT)) | {
+    return _by_split(pairs, np.where(likes, labels, NO_SPLIT)) | {
         "seen": _tensor(pairs, ~rated),
         "split": method,
         "cuts": None,
-        "dislikes": _by_split(pairs, np.where(likes, _NO_SPLIT, labels)),
+        "dislikes": _by_split(pairs, np.where(likes, NO_SPLIT, labels)),
         "min_rating": options.min_rating,
     }
 
