@@ -25,6 +25,11 @@ def hubs():
     test_propagate.test_hubs(CPU, 16)
 
 
+def products():
+    test_propagate.test_a_case_worked_on_paper(CPU)  # its last row ends within a batch of loads
+    hubs()
+
+
 def softmax():
     test_softmax.test_against_the_twin(CPU, 70, 33, None)
     test_softmax.test_the_same_bits_when_own_items_are_drawn(CPU)
@@ -36,7 +41,7 @@ CHECKS = {
     "bpr.cu": lambda: test_bpr.test_loss_and_gradients(CPU, 64, 2, 700),
     "gat.cu": lambda: test_gat.test_heads_and_widths(CPU, 12, 8),
     "rows.cu": softmax,
-    "propagate.cu": hubs,
+    "propagate.cu": products,
     "reduce_rows.cuh": hubs,
 }
 OFF_BY_ONE = [
@@ -113,4 +118,4 @@ def test_no_kernel_spills_registers(source, tmp_path):
         [*command, "-o", tmp_path / "out.o"], capture_output=True, text=True, check=True
     ).stderr
     sizes = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
-    assert set(sizes) == ({"0"} if "__global__" in source.read_text() else set()), report
+    assert set(sizes) == (set() if source.name == "kernels.cu" else {"0"}), report
