@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import mmrec_fast as mf
+from mmrec_fast.training.checkpoint import Checkpoint
 from python_tests import twins
 
 # The largest error allowed, as a share of the result's largest element: a few roundings.
@@ -109,3 +110,19 @@ def whole_score(rec):
         rows and dense(rows, scores.shape[1]) for rows in sparse or [None] * 3
     )
     return scores + (0 if links is None else history @ links) + (0 if repeats is None else repeats)
+
+
+def fit_with_stops(monkeypatch, model, data, **options):
+    """Interrupts the job after every checkpoint, and resumes it. Also returns the number of stops."""
+    save, stops = Checkpoint.save, 0
+
+    def save_and_stop(self, trainer):
+        save(self, trainer)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
+    while True:
+        try:
+            return mf.fit(model, data, resume=True, **options), stops
+        except KeyboardInterrupt:
+            stops += 1

@@ -11,8 +11,8 @@ import mmrec_fast as mf
 from mmrec_fast.data.dataset import no_pairs
 from mmrec_fast.models import MODELS
 from mmrec_fast.training import sizing, training_set
-from mmrec_fast.training.checkpoint import Checkpoint
 from mmrec_fast.training.search import next_decay
+from python_tests.helpers import fit_with_stops
 from python_tests.training.test_fit import assert_same_bits
 
 QUICK = {"width": 8, "patience": 1, "batch_size": 400}
@@ -41,19 +41,9 @@ def test_the_best_trial_is_the_run_and_can_be_repeated(shop):
 
 
 def test_a_search_resumes_from_any_epoch(shop, tmp_path, monkeypatch):
-    data, save = replace(shop, split="random"), Checkpoint.save
-
-    def save_and_stop(self, *state):
-        save(self, *state)
-        raise KeyboardInterrupt
-
-    expected, rec, stops = mf.fit("smoothgcn", data, **QUICK), None, 0
-    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
-    while rec is None:
-        try:
-            rec = mf.fit("smoothgcn", data, out=tmp_path / "run", resume=True, **QUICK)
-        except KeyboardInterrupt:
-            stops += 1
+    data = replace(shop, split="random")
+    expected = mf.fit("smoothgcn", data, **QUICK)
+    rec, stops = fit_with_stops(monkeypatch, "smoothgcn", data, out=tmp_path / "run", **QUICK)
     assert stops > 6
     assert_same_bits(rec, expected)
     assert_same_bits(mf.fit("smoothgcn", data, out=tmp_path / "run", resume=True, **QUICK), rec)

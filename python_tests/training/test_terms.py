@@ -10,9 +10,8 @@ import torch
 import mmrec_fast as mf
 from mmrec_fast.data.history import History
 from mmrec_fast.recommender.terms import Terms
-from mmrec_fast.training.checkpoint import Checkpoint
 from python_tests.cli.test_commands import run
-from python_tests.helpers import dense, whole_score
+from python_tests.helpers import dense, fit_with_stops, whole_score
 from python_tests.training.dated_log import QUICK, dated_log
 from python_tests.training.test_fit import assert_same_bits
 
@@ -187,19 +186,9 @@ def test_the_history_of_the_first_cut_has_no_later_row(data):
 
 
 def test_a_dated_job_resumes_from_any_epoch(data, tmp_path, monkeypatch):
-    settings, save = QUICK | {"epochs": 2}, Checkpoint.save
-
-    def save_and_stop(self, trainer):
-        save(self, trainer)
-        raise KeyboardInterrupt
-
-    expected, rec, stops = mf.fit("smoothgcn", data, **settings), None, 0
-    monkeypatch.setattr(Checkpoint, "save", save_and_stop)
-    while rec is None:
-        try:
-            rec = mf.fit("smoothgcn", data, out=tmp_path / "run", resume=True, **settings)
-        except KeyboardInterrupt:
-            stops += 1
+    settings = QUICK | {"epochs": 2}
+    expected = mf.fit("smoothgcn", data, **settings)
+    rec, stops = fit_with_stops(monkeypatch, "smoothgcn", data, out=tmp_path / "run", **settings)
     assert stops == 2 + 2 + 2 * expected.metrics["best_epoch"]
     assert_same_bits(rec, expected)
 
