@@ -8,7 +8,7 @@ import torch
 
 import mmrec_fast as mf
 from bench.cases import OURS, Size, tables
-from bench.plain import PyGLightGCN, plain_trainer
+from bench.plain import PyGLightGCN, dense_trainer, plain_trainer
 from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.data.dataset import Modality
 from mmrec_fast.data.training_view import TrainingView
@@ -16,8 +16,10 @@ from mmrec_fast.models import MODELS
 from mmrec_fast.training.trainer import Trainer
 
 PLAIN = "plain PyTorch"
+DENSE = "dense item graphs"
 # The twins take the softmax over the whole catalogue, so we do too.
 WHOLE = "negatives=1000000"
+KNOWLEDGE = ("cke", "kgcn", "kgat", "ckan")
 
 
 class Job(NamedTuple):
@@ -27,13 +29,18 @@ class Job(NamedTuple):
 
     def __str__(self):
         name = self.model.replace(f" {WHOLE}", "")
-        content = name.split()[0] not in ("bpr", "lightgcn", "smoothgcn")
+        content = name.split()[0] not in ("bpr", "lightgcn", "smoothgcn", *KNOWLEDGE)
         return f"{name}, {self.size}" + f", features {self.image_width:,} + 384" * content
 
 
 def every_model(size):
     names = ["upgcn preset=paper", f"upgcn {WHOLE}", f"smoothgcn {WHOLE}"]
     return [Job(name, size) for name in (*names, "freedom", "lightgcn", "vbpr", "bpr", "crmman")]
+
+
+def published_baselines(size):
+    names = ("mmgcn", "mgat", "grcn", "dualgnn", "slmrec", "lattice", *KNOWLEDGE)
+    return [Job(f"{name} {WHOLE}", size) for name in names]
 
 
 @functools.lru_cache(1)
@@ -58,6 +65,9 @@ def dataset(size, image_width, ratings):
         named = torch.randint(60, (m * 5,), generator=generator)
         entities = torch.stack([torch.arange(m).repeat(5), named]).unique(dim=1)
         more = {"dislikes": dislikes, "entities": entities}
+    # Five triples an item, of 20 relations, to as many other entities as there are items.
+    relations, tails = (torch.randint(count, (m * 5,), generator=generator) for count in (20, m))
+    more["triples"] = torch.stack([torch.arange(m).repeat(5), relations, m + tails]).unique(dim=1)
     ids = ([str(number) for number in range(count)] for count in (n, m))
     return mf.Dataset(*ids, train, valid, valid[:, :0], modalities, **more)
 
@@ -73,9 +83,16 @@ def trainer_for(job, contender, device):
     name, *changes = job.model.split()
     if contender == "PyG" and name != "lightgcn":
         pytest.skip("PyG has no such model")
+    if contender == DENSE and name != "lattice":
+        pytest.skip("only LATTICE has a dense form")
     if contender == "PyG" or (contender == PLAIN and name == "crmman"):
         pytest.importorskip("torch_geometric")
-    data, kind = dataset(job.size, job.image_width, name == "crmman"), MODELS[name]
-    settings = kind.settings_type.build(dict(change.split("=") for change in changes))
-    make = {OURS: Trainer, PLAIN: plain_trainer, "PyG": PyGLightGCN}[contender]
+    kind = MODELS[name]
+    data = dataset(job.size, job.image_width, kind.protocols[0] == "ratings")
+    settings = kind.settings_type.build(
+        dict(change.split("=") for change in changes), data.protocol
+    )
+    make = {OURS: Trainer, PLAIN: plain_trainer, "PyG": PyGLightGCN, DENSE: dense_trainer}[
+        contender
+    ]
     return make(kind, view_of(data), settings, device), data

@@ -3,12 +3,16 @@
 They keep CSR matrices with cached transposes, use fused Adam, and sample a whole batch at once.
 """
 
+import contextlib
+
 import torch
+import torch.nn.functional as F
 
 from bench.cases import block_rows, vectorised_sampler
+from mmrec_fast import ops
 from mmrec_fast.models import MODELS
 from mmrec_fast.training.trainer import Trainer
-from python_tests.plain_models import twin_of
+from python_tests.plain_ops import on_plain_ops
 
 
 def blocked_topk(queries, items, k, exclude=None, rows=None):
@@ -24,44 +28,63 @@ def blocked_topk(queries, items, k, exclude=None, rows=None):
     return tuple(torch.cat(side) for side in zip(*best, strict=True))
 
 
-class PlainRanker(Trainer):
-    """Our model only lends its first weights and its neighbour lists."""
+def multinomial_pruning(graph, keep, _seed):
+    kept = torch.zeros(graph.nnz, dtype=torch.bool, device=graph.device)
+    kept[graph.weights().multinomial(round(keep * graph.nnz))] = True
+    return graph.subgraph(kept)
+
+
+def blocked_knn(x, k, group=None):
+    units = F.normalize(x.detach())
+    return blocked_topk(units, units, k)
+
+
+class PlainTrainer(Trainer):
+    """Our model and our loop, on the ops' twins."""
+
+    can_capture = False
 
     def __init__(self, model_type, view, settings, device):
         super().__init__(model_type, view, settings, device)
-        name = next(name for name, kind in MODELS.items() if kind is model_type)
+        self.sample = vectorised_sampler(view.train.to(device), view.shape[1])
+        self.twins = {
+            ops.sample_negatives: lambda graph, users, seed, positions: self.sample(users),
+            ops.prune_edges: multinomial_pruning,
+            ops.knn: blocked_knn,
+        }
 
-        def nearest(modality):
-            return view.nearest(modality.name, 10, "auto", device)
+    def train_epoch(self, *arguments):
+        with on_plain_ops(self.twins):
+            return super().train_epoch(*arguments)
 
-        self.twin = twin_of(name, self, view, nearest, torch.float32, device)
-        self.whole_graph = self.twin.R, self.twin.Rt
-        self.sample = vectorised_sampler(self.twin.pairs, view.shape[1])
-        self.done = 0
-
-    def train_epoch(self, epoch, after_step=lambda: None):
-        self.twin.start_epoch()
-        losses = []
-        for batch in self._batches():
-            bpr = self.settings.loss == "bpr"
-            losses.append(self.twin.step(*((*batch[:2], self.sample(batch[0])) if bpr else batch)))
-            self.done += 1
-            for name, average in self.averages.items():
-                share = max(9 / (self.done + 8), 1 - self.settings.averaging)
-                average.lerp_(self.twin.p[name].detach(), share)
-            after_step()
-        return float(torch.stack(losses).mean())
-
-    @torch.no_grad()
-    def tables(self):
-        twin, trained = self.twin, self.twin.p
-        twin.p, (twin.R, twin.Rt) = self.averages or trained, self.whole_graph
-        users, items, _ = twin.forward()
-        twin.p = trained
-        return users.detach(), items.detach()
+    @contextlib.contextmanager
+    def evaluating(self):
+        with on_plain_ops(self.twins), super().evaluating() as model:
+            yield model
 
 
-class PyGLightGCN(PlainRanker):
+class DenseLATTICE(MODELS["lattice"]):
+    """With its item graphs as items × items matrices, as its authors hold them."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.raw = [module.graph.to_torch().to_dense() for module in self.raw_graphs]
+
+    def item_graph(self):
+        s, graph = self.settings, 0
+        for share, project, raw in zip(
+            self.modality_logits.softmax(0), self.projections, self.raw, strict=True
+        ):
+            units = F.normalize(project())
+            cosines = units @ units.T
+            values, nearest = cosines.topk(s.neighbors)
+            kept = torch.zeros_like(cosines).scatter_(1, nearest, values.relu())
+            scales = kept.sum(1).rsqrt()
+            graph = graph + share * raw.lerp(scales[:, None] * kept * scales, 1 - s.raw_share)
+        return graph
+
+
+class PyGLightGCN(PlainTrainer):
     """PyG's own model and loss, on a CSR matrix that is normalised once: its fastest form."""
 
     def __init__(self, model_type, view, settings, device):
@@ -80,7 +103,7 @@ class PyGLightGCN(PlainRanker):
 
     def train_epoch(self, epoch, after_step=lambda: None):
         for users, positives, _ in self._batches():
-            items = torch.cat([positives, self.sample(users)]) + self.twin.shape[0]
+            items = torch.cat([positives, self.sample(users)]) + self.model.graph.shape[0]
             pairs = torch.stack([users.repeat(2), items])
             scores = self.net(self.matrix, pairs).chunk(2)
             loss = self.net.recommendation_loss(*scores, pairs.unique(), self.settings.l2)
@@ -134,7 +157,11 @@ class PlainCRMMAN(MODELS["crmman"]):
         self.capturable = False
 
 
+def dense_trainer(_model_type, *arguments):
+    return PlainTrainer(DenseLATTICE, *arguments)
+
+
 def plain_trainer(model_type, *arguments):
     if model_type is MODELS["crmman"]:
         return Trainer(PlainCRMMAN, *arguments)
-    return PlainRanker(model_type, *arguments)
+    return PlainTrainer(model_type, *arguments)

@@ -1,14 +1,19 @@
 import itertools
 
 from bench.cases import OURS, Size
-from bench.jobs import PLAIN, Job, every_model, trainer_for
+from bench.jobs import DENSE, PLAIN, Job, every_model, published_baselines, trainer_for
 
 JOB = "an epoch"
-CONTENDERS = [OURS, PLAIN, "PyG"]
+CONTENDERS = [OURS, PLAIN, "PyG", DENSE]
 WIDE = [Job(name, Size(1), 4096) for name in ("upgcn preset=paper", "freedom")]
 CASES = {
-    "tiny": every_model(Size(0.02)),
-    "cpu": [*every_model(Size(1))[:-1], *WIDE, Job("crmman", Size(0.25))],
+    "tiny": [*every_model(Size(0.02)), *published_baselines(Size(0.02))],
+    "cpu": [
+        *every_model(Size(1))[:-1],
+        *WIDE,
+        Job("crmman", Size(0.25)),
+        *published_baselines(Size(1)),
+    ],
     "sweep": [
         *every_model(Size(0.05)),
         Job("upgcn preset=paper width=48 layers=3", Size(0.4, 1.6), 100),

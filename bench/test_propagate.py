@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 import mmrec_fast as mf
 from bench.cases import OURS, WIDTH, Size, tables
-from python_tests.plain_models import CachedTranspose, coo
+from bench.sparse import CachedTranspose, coo
 
 
 class Case(NamedTuple):

@@ -2,7 +2,7 @@ import torch
 
 import mmrec_fast as mf
 from bench.cases import OURS, Size
-from python_tests.plain_models import sparse_product, symmetric
+from bench.sparse import sparse_product, symmetric
 
 JOB = "edge pruning to a fifth, with both directions' CSR"
 CONTENDERS = [OURS, "eager torch"]

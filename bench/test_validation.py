@@ -2,6 +2,7 @@ from bench.cases import OURS, Size
 from bench.jobs import PLAIN, Job, every_model, trainer_for
 from bench.plain import blocked_topk
 from mmrec_fast.evaluation import make_evaluator, ranking
+from python_tests.helpers import tables_of
 
 JOB = "validation"
 CONTENDERS = [OURS, PLAIN]
@@ -19,6 +20,6 @@ def test_validation(race, case, contender, device, monkeypatch):
         monkeypatch.setattr(ranking, "topk", blocked_topk)
     assert (
         0
-        <= race(lambda: validate(*trainer.tables(), [20]))["valid"][validate.stopping_metric]
+        <= race(lambda: validate(*tables_of(trainer), [20]))["valid"][validate.stopping_metric]
         < 0.9
     )

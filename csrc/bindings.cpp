@@ -255,6 +255,9 @@ void bind_kernels(py::module_& module) {
                               candidates.as<int64_t>(), edge_scores, edge_weights, scores, losses,
                               slopes, notes});
       });
+  def("edge_softmax", [](K k, C c, Csr graph, View x, View grad, View out) {
+    k.rows(c, EdgeSoftmax{graph, x, grad, out});
+  });
   def("scale_edges",
       [](K k, C c, View indptr, View indices, View row_scales, View column_scales, View weights) {
         k.rows(c, ScaleEdges{csr(indptr, indices), row_scales.as<double>(),

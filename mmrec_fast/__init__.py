@@ -7,17 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mmrec_fast import models as models
     from mmrec_fast import nn as nn
     from mmrec_fast.data.dataset import Dataset as Dataset
     from mmrec_fast.data.load import load_dataset as load_dataset
     from mmrec_fast.graph import Graph as Graph
     from mmrec_fast.ops import bpr_loss as bpr_loss
     from mmrec_fast.ops import check_faults as check_faults
+    from mmrec_fast.ops import contrastive_loss as contrastive_loss
+    from mmrec_fast.ops import edge_softmax as edge_softmax
     from mmrec_fast.ops import knn_graph as knn_graph
     from mmrec_fast.ops import propagate_bipartite as propagate_bipartite
     from mmrec_fast.ops import prune_edges as prune_edges
     from mmrec_fast.ops import sample_negatives as sample_negatives
     from mmrec_fast.ops import sample_neighbors as sample_neighbors
+    from mmrec_fast.ops import sddmm as sddmm
     from mmrec_fast.ops import softmax_loss as softmax_loss
     from mmrec_fast.ops import spmm as spmm
     from mmrec_fast.ops.gat import gat as gat
@@ -44,6 +48,9 @@ _HOMES = {
     "sample_negatives": "ops",
     "sample_neighbors": "ops",
     "gat": "ops",
+    "sddmm": "ops",
+    "edge_softmax": "ops",
+    "contrastive_loss": "ops",
     "bpr_loss": "ops",
     "softmax_loss": "ops",
     "prune_edges": "ops",
@@ -57,12 +64,13 @@ _HOMES = {
     "Recommender": "recommender",
     "load": "recommender",
 }
-__all__ = ["nn", *_HOMES]
+_MODULES = ("models", "nn")
+__all__ = [*_MODULES, *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return import_module("mmrec_fast.nn")
+    if name in _MODULES:
+        return import_module(f"mmrec_fast.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'mmrec_fast' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"mmrec_fast.{_HOMES[name]}"), name)

@@ -1,9 +1,11 @@
 import csv
+from dataclasses import replace
 
 import pytest
 import torch
 
 import mmrec_fast as mf
+from mmrec_fast.data.knowledge import NamedTriples, numbered_entities, numbered_triples
 from mmrec_fast.training.checkpoint import Checkpoint
 from python_tests import twins
 
@@ -126,3 +128,41 @@ def fit_with_stops(monkeypatch, model, data, **options):
             return mf.fit(model, data, resume=True, **options), stops
         except KeyboardInterrupt:
             stops += 1
+
+
+def tables_of(trainer):
+    with trainer.evaluating() as model:
+        return tuple(table.detach() for table in model.tables())
+
+
+def with_knowledge(shop):
+    """A generated shop with its kinds and styles as entities, and a triple between two of those."""
+    attributes = [
+        (item, f"{column}:{value}")
+        for item in shop.item_ids[1:]
+        for column, value in enumerate(item.split("-")[:2])
+    ]
+    triples = NamedTriples([(shop.item_ids[1], "goes with", shop.item_ids[2]), ("a", "near", "b")])
+    return replace(
+        shop,
+        entities=numbered_entities(attributes, shop.item_ids),
+        triples=numbered_triples(attributes, triples, shop.item_ids),
+    )
+
+
+def with_dislikes(shop):
+    """Under the ratings protocol: users dislike some of the less popular items that they lack."""
+    liked = mf.Graph.from_pairs(torch.cat([*shop.splits.values()], 1), shop.shape, norm=None)
+    users = liked.edges()[0]
+    pairs = torch.stack([users, mf.sample_negatives(liked, users, seed=0)]).unique(dim=1)
+    counts = liked.T.degrees()
+    pairs = pairs[:, counts[pairs[1]] <= counts.median()]
+    turn = torch.arange(pairs.shape[1]) % 6
+    return replace(
+        shop,
+        dislikes={
+            "train": pairs[:, turn > 1],
+            "valid": pairs[:, turn == 0],
+            "test": pairs[:, turn == 1],
+        },
+    )

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import mmrec_fast as mf
-from mmrec_fast.models import MODELS
 from python_tests.cli.test_commands import run
 from python_tests.helpers import write_csv
 
@@ -20,7 +19,7 @@ NOT_RUN = re.compile(r"--text|texts=|products\.csv|new_vectors|DATA|\$P")
 def readers_folder(shop, tmp_path, monkeypatch):
     """The files that the pages speak of, in small."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(MODELS, "onehop", None)  # so that the example's model is taken out again
+    monkeypatch.syspath_prepend(tmp_path)
     splits = enumerate((shop.train, shop.valid, shop.test))
     rows = [
         (user + 10400, item, label) for label, pairs in splits for user, item in pairs.T.tolist()
@@ -30,6 +29,8 @@ def readers_folder(shop, tmp_path, monkeypatch):
     write_csv(baby / "baby.inter", [("userID", "itemID", "x_label"), *rows], delimiter="\t")
     for name, modality in shop.modalities.items():
         np.save(baby / f"{name}_feat.npy", modality.features.numpy())
+    vectors = shop.modalities["text"].features.numpy()
+    np.savez("vectors.npz", ids=[*map(str, range(len(vectors)))], vectors=vectors)
 
 
 def examples(page):
@@ -43,17 +44,19 @@ def examples(page):
 
 @pytest.mark.parametrize(
     "name",
-    ["README", "ops", "training", "serving", "models", "terms", "tuning", "accuracy", "mmrec"],
+    ["README", "ops", "training", "serving", "new-model", "terms", "tuning", "accuracy", "mmrec"],
 )
 def test_examples_run(name, readers_folder, capsys):
     found = [*examples("README.md" if name == "README" else f"docs/{name}.md")]
     if name in ("README", "serving"):
         mf.fit("smoothgcn", "orders.csv", epochs=2, out="runs/shop")
     assert found
-    names = {}
+    names = {"__name__": __name__}
     for language, example in found:
         if language == "python":
             exec(example, names)
+            if "class BM3" in example:
+                Path("bm3.py").write_text(example.partition("data = mf.load_dataset")[0])
         elif "--trials" not in example or importlib.util.find_spec("optuna"):
             status, _, error = run(capsys, *shlex.split(example))
             assert status == 0, error

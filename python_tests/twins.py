@@ -98,3 +98,19 @@ def modal_attention(guides, values, weights, biases, queries):
     parts = zip(guides, weights, biases, queries, strict=True)
     shares = torch.stack([F.linear(g, w, b).tanh() @ q for g, w, b, q in parts]).softmax(0)
     return (shares[:, :, None] * torch.stack(values)).sum(0)
+
+
+def sddmm(mask, left, right):
+    return (left @ right.T)[mask]
+
+
+def edge_softmax(mask, scores):
+    dense = torch.full(mask.shape, -1e300, dtype=scores.dtype).masked_scatter(mask, scores)
+    return dense.softmax(1)[mask]
+
+
+def contrastive_loss(anchors, positives, temperature=0.2, *, cosine=True):
+    if cosine:
+        anchors, positives = F.normalize(anchors), F.normalize(positives)
+    own = torch.arange(len(anchors), device=anchors.device)
+    return F.cross_entropy(anchors / temperature @ positives.T, own)

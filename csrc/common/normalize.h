@@ -6,8 +6,8 @@
 namespace mmrec {
 
 // With z = x, or z = (1 - share) x + share a b where a and b are given:
-// out = z / max(|z|, 1e-12) + other. If `backward`, `other` is the gradient of that, and `out`,
-// `a_grad` and `b_grad` get those of x, a and b.
+// out = z / max(|z|, 1e-12) + other, which is optional. If `backward`, `other` is the gradient of
+// that, and `out`, `a_grad` and `b_grad` get those of x, a and b.
 struct AddNormalized {
   View x;
   View a;
@@ -42,6 +42,9 @@ struct AddNormalized {
     });
     const T length = std::sqrt(lanes.sum(squares)), scale = 1 / greater(length, kShortest);
     T* to = out.row<T>(row);
+    if (other.data == nullptr) {
+      return lanes.each(width, [&](auto at) { at.store(to, scale * z_at(at)); });
+    }
     if (!backward) {
       return lanes.each(width, [&](auto at) { at.store(to, scale * z_at(at) + at.load(others)); });
     }

@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "common/edge_softmax.h"
 #include "common/modal_attention.h"
 #include "common/normalize.h"
 #include "common/prune.h"
@@ -12,6 +13,6 @@
 namespace mmrec {
 
 using RowJob = std::variant<AddNormalized, ModalAttention, ModalAttentionGradients, Uniforms,
-                            SoftmaxLoss, ScaleEdges, PruneEdges>;
+                            SoftmaxLoss, ScaleEdges, PruneEdges, EdgeSoftmax>;
 
 }  // namespace mmrec

@@ -125,6 +125,17 @@ def weight_vector(
     return cast(vector, dtype).contiguous()
 
 
+def edge_vector(name: str, value: Any, edges: int, device: torch.device) -> None:
+    """`value` has one floating-point number for each edge of a graph."""
+    dense = isinstance(value, Tensor) and value.layout == torch.strided
+    if not dense or value.shape != (edges,) or value.dtype not in FLOATS:
+        raise ValueError(
+            f"{name} must be a tensor of {edges:,} floating-point numbers, one per edge, "
+            f"got {summary(value)}"
+        )
+    on_device(name, value, device)
+
+
 def out_of_range(name: str, value: int, limit: int) -> IndexError:
     return IndexError(f"{name} must be at least 0 and below {limit:,}, got {value:,}")
 

@@ -2,17 +2,36 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from mmrec_fast.cli import options as o
+from mmrec_fast.cli.config import SETTINGS, apply_config
 from mmrec_fast.data.options import IMAGE_ENCODER, SPLITS, TEXT_ENCODER, DataOptions
 
-# Reads the dataset, for the protocol of the named model.
-Loader = Callable[[str], Any]
+
+@dataclass(frozen=True)
+class Loader:
+    """What the flags say of a dataset. It is read only once the other arguments have been checked."""
+
+    source: Path | list[Path]
+    protocol: str | None
+    keywords: dict[str, Any]
+
+    def for_models(self, *models: Any) -> Callable[[], Any]:
+        def load() -> Any:
+            from mmrec_fast.data.load import load_dataset
+            from mmrec_fast.training.job import protocol_for
+
+            protocol = protocol_for(models, self.protocol)
+            return load_dataset(self.source, protocol=protocol, **self.keywords)
+
+        return load
 
 
 def _loader(
@@ -31,11 +50,9 @@ def _loader(
     features: o.Features = None,
     entity: Annotated[
         list[str] | None,
-        o.text("A column of entities, for crmman. Repeat for several.", "COLUMN[:SEPARATOR]"),
+        o.text("A column of entities. Repeat for several.", "COLUMN[:SEPARATOR]"),
     ] = None,
-    triples: Annotated[
-        Path | None, o.text("A table of head, relation and tail, for crmman.", "FILE")
-    ] = None,
+    triples: Annotated[Path | None, o.text("A table of head, relation and tail.", "FILE")] = None,
     entity_links: Annotated[
         Path | None, o.text("A table of item and entity, for --triples.", "FILE")
     ] = None,
@@ -55,23 +72,33 @@ def _loader(
     item_separator: o.ItemSeparator = None,
     date_format: Annotated[str | None, o.text("Such as %d/%m/%Y.", "FORMAT")] = None,
     encoding: o.Encoding = "utf-8",
+    protocol: Annotated[
+        str | None,
+        o.text(
+            "top-k ranks all items, and ratings tells likes from dislikes. [default: the model's]",
+            "NAME",
+        ),
+    ] = None,
     split: Annotated[str, Option(help=f"One of {', '.join(SPLITS)}.")] = "auto",
     split_seed: Annotated[int, Option(help="Of a random split.")] = 0,
     min_rating: o.MinRating = None,
     core: Annotated[int, Option(help="Keep the users and items with this many likes.")] = 0,
+    config: Annotated[
+        Path | None,
+        Option(
+            help="Flags and settings, in YAML, TOML or JSON.",
+            metavar="FILE",
+            is_eager=True,
+            callback=apply_config,
+            show_default=False,
+        ),
+    ] = None,
 ) -> Loader:
     keywords = o.data_keywords(locals())
     DataOptions(**keywords)
 
-    def load(model: str) -> Any:
-        from mmrec_fast.data.load import load_dataset
-        from mmrec_fast.models import model_named
-
-        return load_dataset(
-            data[0] if len(data) == 1 else data, protocol=model_named(model).protocol, **keywords
-        )
-
-    return load
+    keywords.pop("protocol", None)
+    return Loader(data[0] if len(data) == 1 else data, protocol, keywords)
 
 
 def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -80,11 +107,16 @@ def with_data_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags = inspect.signature(_loader).parameters
 
     @functools.wraps(command)
-    def wrapped(**given: Any) -> None:
+    def wrapped(context: Context, **given: Any) -> None:
+        given["changes"] = [*context.meta.get(SETTINGS, ()), *(given["changes"] or ())]
+        if "" not in sys.path:
+            sys.path.append("")  # so that package.module:Class is also found in the current folder
         load = _loader(**{name: given[name] for name in flags})
         command(load, **{parameter.name: given[parameter.name] for parameter in own})
 
     data, _, *others = flags.values()
-    wrapped.__signature__ = inspect.Signature([data, *own, *others])  # type: ignore[attr-defined]
-    wrapped.__annotations__ = {p.name: p.annotation for p in (data, *own, *others)}
+    context = inspect.Parameter("context", data.kind, annotation=Context)
+    parameters = [context, data, *own, *others]
+    wrapped.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapped.__annotations__ = {p.name: p.annotation for p in parameters}
     return wrapped

@@ -16,8 +16,9 @@ def text(help: str, metavar: str = "COLUMN") -> Any:
 
 DEFAULT_MODEL = "smoothgcn"
 MODELS = (
-    "smoothgcn, upgcn, crmman, freedom, lightgcn, vbpr, bpr, "
-    "or a baseline: popularity, trending, buyagain, itemknn or ease."
+    "smoothgcn, upgcn, crmman, freedom, lattice, slmrec, dualgnn, grcn, mgat, mmgcn, vbpr, ckan, kgat, "
+    "kgcn, cke, lightgcn, bpr; a baseline: popularity, likerate, trending, buyagain, itemknn, ease; "
+    "or your own, as package.module:Class."
 )
 _NOT_SETTINGS = {
     "model",
@@ -34,6 +35,8 @@ _NOT_SETTINGS = {
     "distributed",
     "memory_check",
     "start_from",
+    "protocol",
+    "on_epoch",
 }
 
 ModelName = Annotated[str, Option(help=MODELS)]
@@ -82,7 +85,7 @@ def assignments(flag: str, values: list[str] | None) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (v.partition("=") for v in values or ())}
 
 
-def settings(changes: list[str] | None, flag: str = "--set", **flags: Any) -> dict[str, str]:
+def settings(changes: list[str] | None, flag: str = "--set", **flags: Any) -> dict[str, Any]:
     """A model's settings, from NAME=VALUE and from those of the flags that were given."""
     given = {name.replace("-", "_"): value for name, value in assignments(flag, changes).items()}
     for name in given.keys() & _NOT_SETTINGS:

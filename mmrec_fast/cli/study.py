@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -44,14 +44,22 @@ def tune(
     from mmrec_fast import studies
 
     fixed, space = o.settings(changes, epochs=epochs, seed=seed), o.settings(over, flag="--over")
-    where = {
+    where: dict[str, Any] = {
+        "protocol": load.protocol,
         "out": out,
         "overwrite": overwrite,
         "resume": resume,
         "device": device,
         "memory_check": memory_check,
     }
-    found = studies.tune(model, lambda: load(model), space, trials=trials, **where, **fixed)  # type: ignore[arg-type]
+    found = studies.tune(
+        model,
+        load.for_models(model),
+        space,
+        trials=trials,
+        **where,
+        **fixed,
+    )
     names = [*found["trials"][0]["values"]]
     rows = (
         [
@@ -73,7 +81,10 @@ def compare(
     out: Folder,
     model: Annotated[
         list[str] | None,
-        o.text("Repeat for several. [default: all top-k models]", "NAME[:SETTING=VALUE]..."),
+        o.text(
+            "Repeat for several. [default: ours, and the quicker baselines]",
+            "NAME[:SETTING=VALUE]...",
+        ),
     ] = None,
     seeds: Annotated[str, Option(help="How many, or which: 0,1,2.")] = "3",
     epochs: o.Epochs = None,
@@ -89,10 +100,12 @@ def compare(
         raise ValueError(f"--seeds takes a count, or seeds such as 0,1,2, got {seeds!r}")
     _require_alone()
     from mmrec_fast import studies
+    from mmrec_fast.studies.comparison import contender
 
     labels = [name for text in model or () for name in ([text] if ":" in text else text.split(","))]
-    first = (labels or [o.DEFAULT_MODEL])[0].partition(":")[0].strip()
-    where = {
+    models = [contender(label, {})[0] for label in labels]
+    where: dict[str, Any] = {
+        "protocol": load.protocol,
         "out": out,
         "overwrite": overwrite,
         "resume": resume,
@@ -101,5 +114,5 @@ def compare(
     }
     chosen = [*map(int, numbers)] if "," in seeds else int(seeds)
     shared = o.settings(changes, epochs=epochs)
-    comparison = studies.compare(labels, lambda: load(first), seeds=chosen, **where, **shared)  # type: ignore[arg-type]
+    comparison = studies.compare(labels, load.for_models(*models), seeds=chosen, **where, **shared)
     print(*map(printable, comparison.markdown().splitlines()), f"Saved in {out}", sep="\n")

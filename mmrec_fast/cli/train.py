@@ -1,7 +1,8 @@
 """Commands that train."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -42,7 +43,8 @@ def train(
     from mmrec_fast.training import fit
     from mmrec_fast.training.distributed import reporting_termination
 
-    where = {
+    where: dict[str, Any] = {
+        "protocol": load.protocol,
         "out": out,
         "overwrite": overwrite,
         "resume": resume,
@@ -51,8 +53,20 @@ def train(
     }
     start = start_from and mf.load(start_from)
     name = model or (start.model if start else o.DEFAULT_MODEL)
+    if start:
+        if model is None and ":" in name:  # a run folder must not choose what code is imported
+            raise ValueError(
+                f"{start_from} is of the model {name}. To import it, give it with --model."
+            )
+        load = replace(load, protocol=load.protocol or start.run.protocol)
     with reporting_termination():
-        metrics = fit(name, lambda: load(name), start_from=start, **where, **settings).metrics  # type: ignore[arg-type]
+        metrics = fit(
+            name,
+            load.for_models(name),
+            start_from=start,
+            **where,
+            **settings,
+        ).metrics
     if not is_main_process():
         return
     if start:

@@ -9,6 +9,7 @@ from mmrec_fast.data.io.items import ItemTable, read_items
 from mmrec_fast.data.io.tables import Reader, Table
 from mmrec_fast.data.io.triples import read_triples
 from mmrec_fast.data.io.vectors import read_vectors
+from mmrec_fast.data.knowledge import NamedTriples
 from mmrec_fast.data.options import DataOptions
 
 
@@ -16,7 +17,7 @@ from mmrec_fast.data.options import DataOptions
 class Content:
     table: ItemTable | None = None
     vectors: dict[str, Vectors] = field(default_factory=dict)
-    triple_entities: list[tuple[str, str]] = field(default_factory=list)
+    triples: NamedTriples = field(default_factory=NamedTriples)
 
     def add(self, name: str, vectors: Vectors) -> None:
         if name in self.vectors:
@@ -49,5 +50,5 @@ def read_content(reader: Reader, options: DataOptions, item_table: Table | None)
     for name, source in options.features.items():
         content.add(name, read_vectors(reader, name, source, row_ids, options))
     if options.triples is not None:
-        content.triple_entities = read_triples(reader, options)
+        content.triples = read_triples(reader, options)
     return content

@@ -51,6 +51,8 @@ class Dataset:
     # Under the ratings protocol, each split's dislikes. The splits themselves are then its likes.
     dislikes: dict[str, Tensor] = field(default_factory=dict)
     entities: Tensor = field(default_factory=no_pairs)  # pairs of an item and an entity's number
+    # The knowledge graph, as 3 × n heads, relations and tails. Its first nodes are the items.
+    triples: Tensor = field(default_factory=lambda: torch.empty(3, 0, dtype=torch.int64))
     # What `load_dataset` read, and how, so that it can be split again under another protocol.
     interactions: Interactions | None = None
     cuts: tuple[float, float] | None = None  # of a time split: where validation and the test begin

@@ -1,5 +1,6 @@
 """`load_dataset`: from users' files to a `Dataset`."""
 
+import inspect
 import logging
 import re
 from collections.abc import Iterable
@@ -23,6 +24,7 @@ from mmrec_fast.data.io.mmrec import mmrec_files, read_mmrec_features
 from mmrec_fast.data.io.sources import is_path, log_sources, unused_neighbours
 from mmrec_fast.data.io.tables import quoted, reading
 from mmrec_fast.data.io.triples import links_source
+from mmrec_fast.data.knowledge import numbered_entities, numbered_triples
 from mmrec_fast.data.likes import Pairs, like_threshold
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.data.splits import split_dataset
@@ -76,7 +78,7 @@ def _check_content(content: Content, options: DataOptions, log_items: list[str])
             f"If entities have IDs of their own, link them to items with {option('entity_links')}."
         )
         _check_overlap(
-            "the triples", (item for item, _ in content.triple_entities), log_items, advice
+            "the triples", (item for item, _ in content.triples.attributes()), log_items, advice
         )
 
 
@@ -133,20 +135,6 @@ def _clean(rows: Interactions, options: DataOptions) -> Interactions:
     return rows
 
 
-def _entities(named: list[tuple[str, str]], item_ids: list[str]) -> torch.Tensor:
-    items = {item: number for number, item in enumerate(item_ids)}
-    pairs = sorted({(entity, items[item]) for item, entity in named if item in items})
-    names: dict[str, int] = {}
-    numbered = [(item, names.setdefault(entity, len(names))) for entity, item in pairs]
-    if named:
-        log.info(
-            "%s items have %s entities",
-            f"{len({item for item, _ in numbered}):,}",
-            f"{len(names):,}",
-        )
-    return torch.tensor(numbered, dtype=torch.int64).reshape(-1, 2).T.contiguous()
-
-
 def _catalogue(
     log_items: list[str], content: Content, numbered: list[str], filtered: bool
 ) -> list[str]:
@@ -165,10 +153,22 @@ def load_dataset(source: Any, **keywords: Any) -> Dataset:
     """Reads a log of interactions, and splits it.
 
     The log is a table file, a folder, a glob pattern, a DataFrame or a SciPy matrix, or a list of
-    them. The keywords are the fields of `DataOptions`. What was read and dropped is logged.
+    them. The keywords are the flags of `mmrec-fast train`. What was read and dropped is logged.
     """
     options = DataOptions(**keywords)
     return split_dataset(load_unsplit(source, options), options.protocol)
+
+
+# So that `help` and a notebook's completion show the keywords.
+load_dataset.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        inspect.Parameter("source", inspect.Parameter.POSITIONAL_OR_KEYWORD),
+        *(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
+            for name, value in vars(DataOptions()).items()
+        ),
+    ]
+)
 
 
 def load_unsplit(source: Any, options: DataOptions) -> Dataset:
@@ -221,6 +221,7 @@ def load_unsplit(source: Any, options: DataOptions) -> Dataset:
         modalities["text"] = replace(
             modalities["text"], texts=[table.texts.get(i, "") for i in item_ids]
         )
+    attributes = table.entities if table else []
     return Dataset(
         user_ids,
         item_ids,
@@ -231,9 +232,8 @@ def load_unsplit(source: Any, options: DataOptions) -> Dataset:
         titles={item: table.titles[item] for item in item_ids if item in table.titles}
         if table
         else {},
-        entities=_entities(
-            [*(table.entities if table else ()), *content.triple_entities], item_ids
-        ),
+        entities=numbered_entities([*attributes, *content.triples.attributes()], item_ids),
+        triples=numbered_triples(attributes, content.triples, item_ids),
         interactions=rows.numbered_by(user_ids, item_ids),
         options=options,
     )

@@ -42,7 +42,7 @@ class DataOptions:
     split_seed: int = 0
     min_rating: float | None = None
     core: int = 0
-    protocol: str = "top-k"  # or "ratings"; `fit` splits again if its model has the other
+    protocol: str = "top-k"  # or "ratings"
 
     items: Any = None  # a table with one row per item
     item_id: str | None = None  # by default, the column that is named like the log's items

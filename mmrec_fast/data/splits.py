@@ -104,8 +104,8 @@ def _rating_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
 
     def refusal(lack: str) -> ValueError:
         return ValueError(
-            f"this model learns from likes and dislikes, but the log has no {lack}. "
-            f"For such a log, use {option('model', 'smoothgcn')}."
+            f"the ratings protocol needs likes and dislikes, but the log has no {lack}. "
+            f"For such a log, use a top-k model, such as {option('model', 'smoothgcn')}."
         )
 
     if pairs.rows.ratings is None:

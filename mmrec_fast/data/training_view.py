@@ -13,6 +13,7 @@ from mmrec_fast._runtime.pages import paged_rows
 from mmrec_fast.data.dataset import Dataset, Modality, no_pairs
 from mmrec_fast.data.features.co_occurrence import bought_together
 from mmrec_fast.data.features.neighbors import Search, nearest_items
+from mmrec_fast.data.features.structure import structural_vectors
 from mmrec_fast.data.history import History
 from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup, Shard
 from mmrec_fast.graph import Graph
@@ -37,8 +38,9 @@ def _select_items(modality: Modality, items: IndexMap) -> Modality:
 class TrainingView:
     """A dataset's training rows, with only their users and items, numbered from zero.
 
-    A model sees nothing else, so held-out rows cannot change what it learns. `users` and `items` map
-    the view's numbers to the dataset's. Graphs are cached, for all the models built from one view.
+    `modalities` has the items' features, by name. A model sees nothing else, so held-out rows cannot
+    change what it learns. `users` and `items` map the view's numbers to the dataset's. Graphs are
+    cached, for all the models built from one view.
 
     Under several processes, `shape`, `train`, `dislikes` and the graphs cover this process's `shard`
     of the users. `all_users` is the same training data before it is sharded.
@@ -134,6 +136,33 @@ class TrainingView:
             self._train_graphs[device, half_life] = self.weighted_graph(device, half_life, "sym")
         return self._train_graphs[device, half_life]
 
+    def node_graph(self, device: torch.device, norm: Norm) -> Graph:
+        """The training likes in both directions, as a square graph of the users and then the items."""
+        users, items = self.all_users.train.to(device)
+        items, nodes = items + len(self.users), len(self.users) + len(self.items)
+        ends = torch.cat([users, items]), torch.cat([items, users])
+        return Graph.from_edges(*ends, (nodes, nodes), norm=norm)
+
+    @cached_property
+    def triples(self) -> Tensor:
+        """The knowledge graph, as 3 × n heads, relations and tails. Its first nodes are the items.
+
+        Each triple is followed by its inverse, which has a relation of its own.
+        """
+        heads, relations, tails = self._data.triples
+        ends = torch.cat([heads, tails])
+        others = ends[ends >= self.items.total]
+        kept = torch.cat([self.items.numbers, others])
+        nodes = IndexMap.from_numbers(kept, 1 + int(torch.cat([kept, ends]).max()))
+        heads, tails = nodes.positions[heads], nodes.positions[tails]
+        directions = [(heads, 2 * relations, tails), (tails, 2 * relations + 1, heads)]
+        both = torch.stack([torch.stack(direction) for direction in directions], 2)
+        return both[:, (heads >= 0) & (tails >= 0)].flatten(1)
+
+    def structure(self, width: int) -> Modality:
+        """Features that describe each item's place in the knowledge graph."""
+        return Modality("structure", structural_vectors(self.entities, self.shape[1], width))
+
     def nearest(self, name: str, k: int, search: Search, device: torch.device) -> Tensor:
         """Each item's k nearest items in one modality, itself first."""
         key = (name, k, search)
@@ -147,6 +176,12 @@ class TrainingView:
                 )
                 self.knn_recalls[name] = recall
         return self._nearest[key]
+
+    def similar_users(self, k: int) -> Tensor:
+        """For each user, the k others who share the most items with it. -1 fills a short row."""
+        return bought_together(
+            Graph.from_pairs(self.all_users.train, self.all_users.shape, norm=None).T, k
+        )
 
     def bought_together(self, k: int) -> Tensor:
         """For each item, the k others that most often share a user with it."""

@@ -57,6 +57,7 @@ class RankingEvaluator(Evaluator):
     """
 
     stopping_metric = paired_metric = "recall@20"
+    metric_names = ("recall@K", "ndcg@K", "precision@K", "map@K")
     default_cutoffs = (5, 10, 20, 50)
 
     def __init__(

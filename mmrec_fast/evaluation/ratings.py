@@ -51,6 +51,7 @@ class RatingEvaluator(Evaluator):
     """
 
     stopping_metric = "auc"
+    metric_names = ("auc", "ndcg@K")
     paired_metric = "ndcg@10"
     default_cutoffs = (5, 10)
 
@@ -77,14 +78,17 @@ class RatingEvaluator(Evaluator):
             left_out = len(pairs[0].unique()) - len(users)
             self.populations[name] = Population(users, left_out, description.format(len(users)))
 
-    def _scores(self, split: str, user_table: Tensor, item_table: Tensor) -> Tensor:
+    def _scores(
+        self, split: str, user_table: Tensor, item_table: Tensor, sparse: SparseTerm | None
+    ) -> Tensor:
         users, items = self.pairs[split]
         rows = self.shard.rows.positions[users]
         own = rows >= 0
         blocks = torch.stack([rows, items])[:, own].to(user_table.device).split(_PAIRS_AT_ONCE, 1)
         scores = torch.zeros(len(users), dtype=user_table.dtype)
         scores[own] = torch.cat([(user_table[u] * item_table[i]).sum(1) for u, i in blocks]).cpu()
-        return self.shard.group.all_reduce_(scores)
+        scores = self.shard.group.all_reduce_(scores)
+        return scores if sparse is None else scores + sparse.at(users, items, len(item_table))
 
     def __call__(
         self,
@@ -93,11 +97,13 @@ class RatingEvaluator(Evaluator):
         cutoffs: Sequence[int] = (),
         sparse: SparseTerm | None = None,
     ) -> dict[str, Metrics]:
-        assert sparse is None, "only top-k models have a sparse term"
         results: dict[str, Metrics] = {split: {} for split in self.pairs}
         for split, (users, _) in self.pairs.items():
             if len(self.populations[split]):
-                scores, is_like = self._scores(split, user_table, item_table), self.is_like[split]
+                scores, is_like = (
+                    self._scores(split, user_table, item_table, sparse),
+                    self.is_like[split],
+                )
                 results[split]["auc"] = auc(scores, is_like)
                 results[split] |= ndcg(users, scores, is_like, cutoffs or self.default_cutoffs)
         return results
@@ -106,5 +112,5 @@ class RatingEvaluator(Evaluator):
         self, split: str, user_table: Tensor, item_table: Tensor, sparse: SparseTerm | None = None
     ) -> Tensor:
         """Only for the users who have a held-out like."""
-        scores = self._scores(split, user_table, item_table)
+        scores = self._scores(split, user_table, item_table, sparse)
         return _ndcgs(self.pairs[split][0], scores, self.is_like[split], [10])[0]

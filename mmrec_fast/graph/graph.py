@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+import mmrec_fast
 from mmrec_fast._runtime import checks
+from mmrec_fast._runtime.gather import take
 from mmrec_fast.distributed import ProcessGroup, Shard
 from mmrec_fast.graph.storage import Norm, Storage, indptr_of, row_of_each_edge, with_values
 
@@ -83,7 +87,7 @@ class Graph:
         if values is not None:
             storage = with_values(storage, values, order, repeats)
         del keys, order, repeats, sources, t_rows, t_order
-        return cls(storage.with_weights())
+        return cls(storage.with_cached_weights())
 
     @classmethod
     def from_pairs(cls, pairs: Tensor, shape: Sequence[int], *, norm: Norm) -> Graph:
@@ -126,6 +130,11 @@ class Graph:
         """The square graph in which row i points at each of `neighbors[i]` but -1, with equal shares."""
         rows, ranks = (neighbors != -1).nonzero().T
         return cls.from_edges(rows, neighbors[rows, ranks], (len(neighbors),) * 2, norm="row")
+
+    @classmethod
+    def identity(cls, size: int, device: torch.device | str = "cpu") -> Graph:
+        """The identity matrix. Building it does not wait for the device."""
+        return cls(Storage.identity(checks.whole_number("size", size, 0), torch.device(device)))
 
     @property
     def T(self) -> Graph:
@@ -170,6 +179,12 @@ class Graph:
     def learned_values(self) -> Tensor | None:
         """The `values` that the graph was built from, if they required a gradient."""
         return None if self._storage.value_order is None else self._storage.values
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether the weights come from a tensor that requires a gradient."""
+        values = self._storage.values
+        return self.learned_values is not None or (values is not None and values.requires_grad)
 
     @property
     def shard(self) -> Shard | None:
@@ -218,21 +233,21 @@ class Graph:
         order = self._storage.t_order
         if not self.transposed:
             return order
-        numbers = torch.arange(self.nnz, dtype=order.dtype, device=self.device)
-        return torch.empty_like(order).index_copy_(0, order.long(), numbers)
+        positions = torch.arange(self.nnz, dtype=order.dtype, device=self.device)
+        return torch.empty_like(order).index_copy_(0, order.long(), positions)
 
     def subgraph(self, kept: Tensor) -> Graph:
         """The edges that a mask in the order of `edges` keeps, normalised afresh. It sorts nothing."""
         old = self._storage
         if not isinstance(kept, Tensor) or (kept.dtype, kept.shape) != (torch.bool, (self.nnz,)):
             raise ValueError(f"kept must be {self.nnz:,} booleans, got {checks.summary(kept)}")
-        if old.value_order is not None:
+        if self.requires_grad:
             raise ValueError("a graph with learned values has no subgraph: detach the values")
         if self.transposed:
             return self.T.subgraph(
                 torch.empty_like(kept).index_copy_(0, old.t_order.long(), kept)
             ).T
-        return Graph(old.of_edges(kept).with_weights())
+        return Graph(old.of_edges(kept).with_cached_weights())
 
     def to(self, device: torch.device | str | int) -> Graph:
         if isinstance(device, torch.dtype):
@@ -251,6 +266,54 @@ class Graph:
         if learned is None or learned.shape != values.shape:
             raise ValueError(f"expected {checks.summary(learned)}, got {checks.summary(values)}")
         return Graph(replace(self._storage, values=values), self.transposed)
+
+    def with_weights(self, weights: Tensor) -> Graph:
+        """The same edges with other weights, which are in the order of `edges` and are not normalised.
+
+        It sorts nothing, copies nothing of the graph, and passes gradients back to `weights`.
+        """
+        checks.edge_vector("the edge weights", weights, self.nnz, self.device)
+        if self.transposed:
+            return self.T.with_weights(take(weights, self._transposed_edge_numbers())).T
+        return Graph(self._storage.with_given_weights(weights))
+
+    def detach(self) -> Graph:
+        """A copy with the present weights, to which no gradient flows."""
+        storage = self.with_weights(self.weights(torch.float64).detach())._storage
+        return Graph(storage.with_cached_weights(), self.transposed)
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        # The ops are built on this class, so `spmm` is reached through the package's lazy names.
+        return mmrec_fast.spmm(self, x)
+
+    def __mul__(self, factor: float | Tensor) -> Graph:
+        """The normalised matrix times a number, which may be a tensor that is being learned."""
+        if not isinstance(factor, numbers.Real | Tensor) or np.ndim(factor):
+            return NotImplemented
+        storage = self.with_weights(self.weights(torch.float64) * factor)._storage
+        return Graph(storage.with_cached_weights(), self.transposed)
+
+    __rmul__ = __mul__
+
+    def __add__(self, other: Graph | int) -> Graph:
+        """The sum of the normalised matrices. Adding 0 does nothing, so that `sum` works."""
+        if not isinstance(other, Graph):
+            return self if isinstance(other, int) and other == 0 else NotImplemented
+        if other.shape != self.shape or self.shard or other.shard:
+            raise ValueError(
+                f"only unsharded graphs of one shape can be added, got {self.shape} and {other.shape}"
+            )
+        checks.on_device("the second graph", other, self.device)
+        rows, cols = (torch.cat(side) for side in zip(self.edges(), other.edges(), strict=True))
+        values = torch.cat([self.weights(torch.float64), other.weights(torch.float64)])
+        return Graph.from_edges(rows, cols, self.shape, norm=None, values=values)
+
+    __radd__ = __add__
+
+    def to_torch(self, dtype: torch.dtype = torch.float32) -> Tensor:
+        """A copy of the normalised matrix, as a sparse CSR tensor."""
+        parts = (self._indptr.long(), self._indices.long(), self.weights(dtype))
+        return torch.sparse_csr_tensor(*parts, self.shape, check_invariants=False)
 
     def to_scipy(self) -> csr_matrix:
         """A float64 copy of the normalised matrix."""

@@ -64,6 +64,15 @@ class Storage:
     def __post_init__(self) -> None:
         self.structures()  # Planning waits for the device, which a later op must not.
 
+    @classmethod
+    def identity(cls, size: int, device: torch.device) -> Storage:
+        indptr = torch.arange(size + 1, dtype=torch.int32, device=device)
+        own, ones = indptr[:-1].clone(), torch.ones(size, dtype=torch.float32, device=device)
+        plan = (indptr.new_empty(0, 5), torch.stack([own, own, own + 1], 1))  # every row is short
+        return cls(
+            None, indptr, own, indptr, own, own, weights=ones, t_weights=ones, plans=(plan, plan)
+        )
+
     def structures(self) -> tuple[list[Tensor], list[Tensor]]:
         """What a kernel takes for the edges of the graph, and for those of its transpose."""
         own, transposed = [self.indptr, self.indices], [self.t_indptr, self.t_indices]
@@ -111,12 +120,13 @@ class Storage:
                 _scaled_edges(self.indptr, self.indices, rows, columns, dtype),
                 _scaled_edges(self.t_indptr, self.t_indices, columns, rows, dtype),
             )
-        weights = self.merged_values()
+        as_given = self.norm is None and self.value_order is None
+        weights = self.values if as_given else self.merged_values()
         if self.norm is not None:
             rows, columns = self.scales(weights)
             weights = weights * take(rows, row_of_each_edge(self.indptr, len(weights)))
             weights = weights * take(columns, self.indices)
-        weights = weights.to(dtype)
+        weights = weights.to(dtype).contiguous()
         return weights, take(weights, self.t_order)
 
     def of_edges(self, kept: Tensor) -> Storage:
@@ -134,8 +144,12 @@ class Storage:
             shard=self.shard,
         )
 
-    def with_weights(self) -> Storage:
-        if self.value_order is not None:
+    def with_given_weights(self, weights: Tensor) -> Storage:
+        structure = (self.indptr, self.indices, self.t_indptr, self.t_indices, self.t_order)
+        return Storage(None, *structure, weights, shard=self.shard, plans=self.plans)
+
+    def with_cached_weights(self) -> Storage:
+        if self.value_order is not None or (self.values is not None and self.values.requires_grad):
             return self
         weights, t_weights = self.normalised(torch.float32)
         return replace(self, weights=weights, t_weights=t_weights)

@@ -1,5 +1,7 @@
 """What the training loop asks of a model."""
 
+import inspect
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -10,6 +12,12 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.settings import Settings
 from mmrec_fast.nn import TwoViewEncoder
 
+Loss = Tensor | Mapping[str, Tensor]  # one number, or named parts, which are added up and logged
+
+
+class UserTable(nn.Embedding):
+    """An ID table with one row per user. Under several processes, each holds its own users' rows."""
+
 
 class Model(nn.Module):
     """Turns a dataset into user vectors and item vectors, whose inner product is the score.
@@ -18,22 +26,37 @@ class Model(nn.Module):
     start everywhere; the caller then moves the model. Its own `nn.Embedding`s count as ID tables.
     """
 
-    settings_type: ClassVar[type[Settings]]
-    protocol: ClassVar[str] = "top-k"
+    settings_type: ClassVar[type[Settings]] = Settings
+    protocols: ClassVar[tuple[str, ...]] = ("top-k", "ratings")  # the first is its default
+    has_tables: ClassVar[bool] = True  # otherwise it writes `score_pairs`, and cannot serve
+    distributable: ClassVar[bool] = False  # it can train over several processes
     encodes_cold_items: ClassVar[bool] = False  # otherwise they are placed by their neighbours
-    sharded: ClassVar[tuple[str, ...]] = ()  # the parameters that have one row per user
+    uses_triples: ClassVar[bool] = False
     # How many tables of `width` columns training holds at its peak, for users and for items, and
     # how many more for each modality.
     tables_held: ClassVar[tuple[float, float]] = (7, 7)
     tables_held_per_modality: ClassVar[tuple[float, float]] = (0, 0)
+    output_widths: ClassVar[float] = 1  # how many times `width` the final tables are
     square_weights: ClassVar[int] = 0  # its dense layers, counted in matrices of width × width
     capturable = True  # every step launches the same kernels, so it can be a CUDA graph
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Adds the model's settings to what `help` shows."""
+        super().__init_subclass__(**keywords)
+        summary = inspect.cleandoc(cls.__doc__ or "")
+        cls.__doc__ = f"{summary}\n\nSettings:\n{cls.settings_type.described()}".strip()
+
     def __init__(self, data: TrainingView, settings: Settings, device: torch.device) -> None:
         super().__init__()
+        self.settings: Any = settings
 
     def tables(self) -> tuple[Tensor, Tensor]:
-        raise NotImplementedError
+        """The user table and the item table."""
+        raise NotImplementedError(f"{type(self).__name__} must define tables()")
+
+    def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
+        """The score of each user with the item in the same place, for a model without tables."""
+        raise NotImplementedError(f"{type(self).__name__} must define score_pairs(users, items)")
 
     def examples(self, data: Dataset) -> Tensor:
         """One epoch's examples, one per column, with the user in the first row. By default they are
@@ -49,9 +72,9 @@ class Model(nn.Module):
         """Returns whether the steps now read other tensors, so that a CUDA graph is out of date."""
         return False
 
-    def loss(self, batch: Tensor, seed: Tensor) -> Tensor:
+    def loss(self, batch: Tensor, seed: Tensor) -> Loss:
         """The loss of some columns of `examples`. If `capturable`, it must not wait for the device."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define loss(batch, seed)")
 
     def terms(self, batch: Tensor) -> Tensor | int:
         """The number of terms that `loss` is the mean of."""
@@ -61,9 +84,23 @@ class Model(nn.Module):
         """What gives a new user a vector. With None, a linear map of the history is fitted."""
         return None
 
+    @property
+    def sharded(self) -> tuple[str, ...]:
+        """The names of the parameters that have one row per user."""
+        return tuple(name for name, x in self.id_tables().items() if isinstance(x, UserTable))
+
+    def id_tables(self) -> dict[str, nn.Embedding]:
+        """The model's own embeddings, alone or in lists, by the names of their weights."""
+        found: dict[str, nn.Module] = {}
+        for name, child in self.named_children():
+            if isinstance(child, nn.ModuleList):
+                found |= {f"{name}.{number}": member for number, member in enumerate(child)}
+            found[name] = child
+        return {f"{name}.weight": x for name, x in found.items() if isinstance(x, nn.Embedding)}
+
     def parameter_groups(self, settings: Any) -> list[dict[str, Any]]:
         """AdamW's groups: the ID tables, and all the other parameters."""
-        tables = [module.weight for module in self.children() if isinstance(module, nn.Embedding)]
+        tables = [table.weight for table in self.id_tables().values()]
         others = [p for p in self.parameters() if all(p is not table for table in tables)]
         return [
             {

@@ -14,7 +14,7 @@ _TIE_BREAK = 1e-6  # popularity orders the items that the other terms leave equa
 
 
 class Baseline(Model):
-    settings_type = Settings
+    distributable = True
     tables_held = (1, 1)
     fixed_terms: ClassVar[dict[str, float]]  # fields of `recommender.terms.Terms`
     searched_terms: ClassVar[tuple[str, ...]]

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset, Modality
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
@@ -25,6 +26,14 @@ class ContentSettings(Settings):
                 have = ", ".join(data.modalities) or "none"
                 raise ValueError(f"modalities must be among the data's ({have}), got {name!r}")
         return [m for name, m in data.modalities.items() if names is None or name in names]
+
+    def required_modalities(self, data: TrainingView, model: str) -> list[Modality]:
+        """`chosen_modalities`, for a model that cannot do without."""
+        if modalities := self.chosen_modalities(data):
+            return modalities
+        raise ValueError(
+            f"{model} needs item features: give {option('text')}, {option('image')} or {option('features')}"
+        )
 
 
 @dataclass(frozen=True)

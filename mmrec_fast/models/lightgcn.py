@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.ops import propagate_bipartite
 

@@ -1,88 +1,24 @@
-"""What the top-k models share: their ID tables, their graph, and the two losses."""
+"""What the top-k models share: their ID tables, their graph, and the three losses."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from mmrec_fast._runtime.gather import take
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.models.base import Model
+from mmrec_fast.models.base import Loss, Model, UserTable
 from mmrec_fast.models.content import Projection
-from mmrec_fast.models.settings import Settings, bounded
+from mmrec_fast.models.ranker_settings import RankerSettings
+from mmrec_fast.models.settings import Settings
 from mmrec_fast.nn import GraphModule
 from mmrec_fast.ops import bpr_loss, sample_negatives, softmax_loss
 
-# A step propagates the whole graph, so an epoch is linear only if its steps are bounded.
-_SOFTMAX_STEPS = 19
-_MOST_BPR_STEPS = 64
-_BPR_BATCH = 2048
 _ROWS_AT_ONCE = 1 << 16
-
-
-@dataclass(frozen=True)
-class RankerSettings(Settings):
-    PAPER: ClassVar[dict[str, Any]] = {
-        "loss": "bpr",
-        "batch_size": 2048,
-        "learning_rate": 1e-3,
-        "table_learning_rate": 1e-3,
-        "table_decay": 0.0,
-        "averaging": 0.0,
-        "momentum": 0.9,
-        "patience": 20,
-    }
-    SPACE: ClassVar[dict[str, str]] = {"table_learning_rate": "0.001:0.05", "table_decay": "0.01:6"}
-    BPR_RATE: ClassVar[float] = 1e-3  # of the ID tables, at a batch of 2,048
-
-    batch_size: int | None = bounded(None, 1)
-    learning_rate: float | None = bounded(None, 0)
-    table_learning_rate: float | None = bounded(None, 0)
-    loss: Literal["bpr", "softmax"] = "bpr"
-    negatives: int = bounded(4096, 1)  # of the softmax; a smaller catalogue is taken whole
-    l2: float = bounded(0.0, 0)  # on the ID rows of a batch
-    width: int = bounded(64, 1)
-
-    def for_data(self, data: Dataset) -> Self:
-        """Rates follow the square root of the batch, as suits Adam."""
-        likes, softmax = data.train.shape[1], self.loss == "softmax"
-        usual = math.ceil(likes / _SOFTMAX_STEPS) if softmax else _BPR_BATCH
-        automatic = usual if softmax else max(usual, math.ceil(likes / _MOST_BPR_STEPS))
-        factor = math.sqrt(min(self.batch_size or automatic, max(likes, usual)) / usual)
-        return self.decided(
-            batch_size=automatic,
-            learning_rate=_rounded(min(0.01, 1e-3 * factor)),
-            table_learning_rate=_rounded(min(0.03, (0.02 if softmax else self.BPR_RATE) * factor)),
-        )
-
-    def first_decay(self, data: Dataset) -> float:
-        """The guess is lower when users have more likes, since the data then constrains the tables.
-        It is also lower for a narrow table, and for a small batch, whose noise shrinks Adam's steps."""
-        likes = data.train.shape[1]
-        per_user = likes / int(data.train[0].bincount().count_nonzero())
-        noise = math.sqrt(min(self.batch_size or likes, likes) * _SOFTMAX_STEPS / likes)
-        return _rounded(min(4, 11.5 / per_user**0.8) * noise * math.sqrt(self.width / 128))
-
-
-@dataclass(frozen=True)
-class SoftmaxSettings(RankerSettings):
-    """Our own recipe: the softmax loss, a searched decay and averaged weights."""
-
-    BPR_RATE: ClassVar[float] = 0.007
-
-    loss: Literal["bpr", "softmax"] = "softmax"
-    patience: int = bounded(5, 1)
-    averaging: float = bounded(0.95, 0, 0.9999)
-    momentum: float = bounded(0.5, 0, 0.9999)
-    table_decay: float | None = bounded(None, 0)
-
-
-def _rounded(number: float) -> float:
-    return float(f"{number:.3g}")
 
 
 class Output(NamedTuple):
@@ -95,38 +31,52 @@ class Output(NamedTuple):
 
 
 class Ranker(Model):
-    """A model with a user and an item ID table. A subclass writes `forward`.
+    """A model with a user and an item ID table. A subclass writes `forward`, and may add to `loss`.
 
     Under several processes, `users` and the rows of `graph` are this process's alone.
     """
 
     settings_type: ClassVar[type[RankerSettings]] = RankerSettings
-    sharded = ("users.weight",)
+    distributable = True
     loss_weights: Tensor | None
-    initial_std: ClassVar[float | None] = (
-        None  # of the ID tables, which are otherwise Xavier-uniform
-    )
-    user_widths: ClassVar[int] = 1  # how many times `width` the user table is
+    # Of the ID tables, which are otherwise Xavier-uniform.
+    initial_std: ClassVar[float | None] = None
 
     def __init__(self, data: TrainingView, settings: RankerSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
-        self.settings: Any = settings
         self.likes = GraphModule(data.train_graph(device, settings.half_life or 0.0))
         self.register_buffer("loss_weights", self._loss_weights(data, device), persistent=False)
-        users, items = data.all_users.shape
-        self.users = self._table(data.shard.rows.numbers, users, settings.width * self.user_widths)
-        self.items = self._table(torch.arange(items), items, settings.width)
+        self._user_rows = data.shard.rows
+        self.make_id_tables(data)
+
+    def make_id_tables(self, data: TrainingView) -> None:
+        self.users = self.user_table(self.settings.width)
+        self.items = self.table(data.shape[1], self.settings.width)
+
+    def id_rows(self, users: Tensor, items: Tensor) -> list[Tensor]:
+        """What the setting `l2` penalises for these users and items."""
+        return [take(self.users.weight, users), take(self.items.weight, items)]
+
+    def user_table(self, width: int) -> nn.Embedding:
+        """A new ID table with one row per user."""
+        rows = self._random_rows(self._user_rows.numbers, self._user_rows.total, width)
+        return UserTable.from_pretrained(rows, freeze=False)
+
+    def table(self, count: int, width: int) -> nn.Embedding:
+        """A new ID table for anything but users."""
+        rows = self._random_rows(torch.arange(count), count, width)
+        return nn.Embedding.from_pretrained(rows, freeze=False)
 
     def _loss_weights(self, view: TrainingView, device: torch.device) -> Tensor | None:
         """Of the graph's edges for the softmax, and of the `examples` for BPR."""
         half_life = self.settings.half_life or 0.0
-        if (weights := view.like_weights(half_life)) is None:
+        if self.settings.loss == "bce" or (weights := view.like_weights(half_life)) is None:
             return None
         if self.settings.loss == "softmax":
             return view.weighted_graph(device, half_life, None).weights()
         return weights[_lacks_an_item(view.all_users)[view.all_users.train[0]]]
 
-    def _table(self, rows: Tensor, count: int, width: int) -> nn.Embedding:
+    def _random_rows(self, rows: Tensor, count: int, width: int) -> Tensor:
         """These rows of a random table, which is the same for any number of processes."""
         bound, table = math.sqrt(6 / (count + width)), torch.empty(len(rows), width)
         for first in range(0, count, _ROWS_AT_ONCE):
@@ -137,7 +87,7 @@ class Ranker(Model):
                 block.uniform_(-bound, bound)
             mine = slice(*torch.searchsorted(rows, torch.tensor([first, first + len(block)])))
             table[mine] = block[rows[mine] - first]
-        return nn.Embedding.from_pretrained(table, freeze=False)
+        return table
 
     @property
     def graph(self) -> Any:
@@ -145,14 +95,21 @@ class Ranker(Model):
         return self.likes.required_graph
 
     def forward(self) -> Output:
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define forward()")
+
+    def split_nodes(self, nodes: Tensor) -> Output:
+        """From a table of the users and then the items, as on `TrainingView.node_graph`."""
+        return Output(*nodes.split(self.graph.shape))
 
     def tables(self) -> tuple[Tensor, Tensor]:
         return self()[:2]
 
     def examples(self, data: Dataset) -> Tensor:
         """For the softmax, the users. For BPR, the likes, each with a number that its negative depends
-        on. Users who have every item are left out."""
+        on. Users who have every item are left out. For BCE, all the ratings, each with its label."""
+        if self.settings.loss == "bce":
+            pairs = torch.cat([data.train, data.dislikes["train"]], 1)
+            return torch.cat([pairs, (torch.arange(pairs.shape[1]) < data.train.shape[1])[None]])
         open_users = _lacks_an_item(data)
         if self.settings.loss == "softmax":
             return open_users.nonzero().T
@@ -161,7 +118,7 @@ class Ranker(Model):
 
     def examples_per_step(self, data: Dataset, settings: Settings) -> int:
         size = super().examples_per_step(data, settings)
-        if self.settings.loss == "bpr":
+        if self.settings.loss != "softmax":
             return size
         return math.ceil(data.shape[0] / math.ceil(data.train.shape[1] / size))
 
@@ -170,18 +127,34 @@ class Ranker(Model):
         return users.clamp(0, self.graph.shape[0] - 1)
 
     def terms(self, batch: Tensor) -> Tensor | int:
-        return (
-            batch.shape[1]
-            if self.settings.loss == "bpr"
-            else self.graph.degrees(self._safe(batch[0])).sum()
-        )
+        if self.settings.loss == "softmax":
+            return self.graph.degrees(self._safe(batch[0])).sum()
+        return batch.shape[1]
 
-    def loss(self, batch: Tensor, seed: Tensor) -> Tensor:
-        output: Output = self()
+    def loss(self, batch: Tensor, seed: Tensor) -> Loss:
+        return self.ranking_loss(self(), batch, seed)
+
+    def ranking_loss(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
+        """The loss that the setting `loss` names, of one forward pass."""
         if not output.modal_weight:
             output = output._replace(modal=())
-        objective = self._bpr if self.settings.loss == "bpr" else self._softmax
-        return objective(output, batch, seed)
+        objective = {"bpr": self._bpr, "softmax": self._softmax, "bce": self._bce}
+        return objective[self.settings.loss](output, batch, seed)
+
+    def with_l2(self, loss: Tensor, users: Tensor, items: Tensor) -> Tensor:
+        if not self.settings.l2:
+            return loss
+        squares = sum(x.square().sum() for x in self.id_rows(self._safe(users), items))
+        return loss + self.settings.l2 / 2 * squares / max(1, len(users))
+
+    def _bce(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
+        users, items, labels = batch
+        vectors = take(output.users, users)
+        loss, *modal = (
+            binary_cross_entropy((vectors * take(_as_table(table), items)).sum(1), labels)
+            for table in (output.items, *output.modal)
+        )
+        return self.with_l2(loss + output.modal_weight * sum(modal), users, items)
 
     def _bpr(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
         users, positives, numbers = batch
@@ -212,14 +185,7 @@ class Ranker(Model):
             loss = loss + weight * bpr_loss(
                 output.users, first, users, *positions, modal_tables=others, weights=weights
             )
-        if self.settings.l2:
-            rows = (
-                take(self.users.weight, self._safe(users)),
-                take(self.items.weight, batch_items),
-            )
-            squares = sum(x.square().sum() for x in rows)
-            loss = loss + self.settings.l2 / 2 * squares / max(1, len(users))
-        return loss
+        return self.with_l2(loss, users, batch_items)
 
     def _softmax(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
         drawn = {"negatives": self.settings.negatives, "seed": seed, "weights": self.loss_weights}
@@ -228,6 +194,12 @@ class Ranker(Model):
             for items in (output.items, *output.modal)
         )
         return loss + output.modal_weight * sum(modal) if modal else loss
+
+
+def binary_cross_entropy(scores: Tensor, labels: Tensor) -> Tensor:
+    """The mean, which is 0 for the empty batch that one of several processes may get."""
+    total = binary_cross_entropy_with_logits(scores, labels.to(scores.dtype), reduction="sum")
+    return total / max(1, len(labels))
 
 
 def _lacks_an_item(data: Dataset) -> Tensor:

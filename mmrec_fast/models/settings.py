@@ -1,64 +1,40 @@
 """Typed settings, from keyword arguments or from the text of `--set name=value`."""
 
 import difflib
+import functools
+import inspect
 import math
-import numbers
-from dataclasses import Field, dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Self, get_args, get_origin
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal, Self, get_origin, get_type_hints
 
 from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.models.parsing import as_flag_value, parsed
 
 # The settings with which a model's score is its two trained tables alone.
 NO_TERMS: dict[str, Any] = {"time_terms": False, "sparse_term": False, "half_life": 0.0}
-_TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+# A stored job that lacks one of these settings had this value.
+IMPLIED: dict[str, Any] = NO_TERMS | {
+    "schedule": "constant",
+    "schedule_factor": 0.96,
+    "stop_on": "auto",
+}
 
 
 def bounded(default: Any, least: float, most: float = math.inf) -> Any:
+    """A dataclass field for a number that must lie in a range."""
     return field(default=default, metadata={"bounds": (least, most)})
 
 
-def _converted(setting: Field, value: Any) -> Any:
-    kind = setting.type
-    text = str(value).strip().lower()
-    if get_origin(kind) is Literal:
-        expected = "one of " + ", ".join(get_args(kind))
-        if text in get_args(kind):
-            return text
-    elif kind is str:
-        return str(value)
-    elif kind is bool:
-        expected = "true or false"
-        if text in _TRUTHS:
-            return _TRUTHS[text]
-    elif kind in (int, float, int | None, float | None):
-        if get_args(kind) and (value is None or text == "auto"):
-            return None
-        kind = (*get_args(kind), kind)[0]
-        least, most = setting.metadata["bounds"]
-        expected = "a whole number" if kind is int else "a number"
-        expected += f" of at least {least}" if most == math.inf else f" from {least} to {most}"
-        try:
-            number = int(text) if kind is int else float(text)
-        except ValueError:
-            number = math.nan
-        if isinstance(value, str | numbers.Real) and least <= number <= most and number < math.inf:
-            return number
-    else:
-        expected = "all, none or a list of names"
-        if value is None or text == "all":
-            return None
-        if isinstance(value, str):
-            value = [] if text in ("", "none") else [name.strip() for name in value.split(",")]
-        if isinstance(value, list | tuple) and all(isinstance(name, str) for name in value):
-            return tuple(dict.fromkeys(value))
-    raise ValueError(f"{setting.name} must be {expected}, got {value!r}")
-
-
-def as_flag_value(name: str, value: Any) -> Any:
-    """A setting's value in the form that `--set` takes."""
-    if isinstance(value, tuple | list):
-        return ",".join(value) or "none"
-    return ("all" if name == "modalities" else "auto") if value is None else value
+@functools.cache
+def _annotations(kind: type) -> dict[str, Any]:
+    """By setting. A subclass that lacks the decorator would silently keep its parent's settings."""
+    hints = {
+        n: hint for n, hint in get_type_hints(kind).items() if get_origin(hint) is not ClassVar
+    }
+    own = inspect.get_annotations(kind).keys() & hints.keys()
+    if own and "__dataclass_fields__" not in vars(kind):
+        raise ValueError(f"{kind.__name__} needs the decorator @dataclass(frozen=True)")
+    return hints
 
 
 @dataclass(frozen=True)
@@ -66,11 +42,13 @@ class Settings:
     """What the training loop needs. Each model adds its own."""
 
     PAPER: ClassVar[dict[str, Any]] = {}
+    RATINGS: ClassVar[dict[str, Any]] = NO_TERMS  # its defaults under the ratings protocol
     SPACE: ClassVar[dict[str, str]] = {}  # what `tune` searches, unless it is told
 
     seed: int = bounded(0, 0, 2**63 - 1)
     epochs: int = bounded(1000, 1)
     patience: int = bounded(20, 1)
+    stop_on: str = "auto"  # the validation metric that picks the best epoch, such as ndcg@10
     refit: bool = True  # on all the rows, after evaluating on a split of our own
     batch_size: int | None = bounded(2048, 1)
     learning_rate: float | None = bounded(1e-3, 0)  # None, or "auto", leaves it to `for_data`
@@ -78,6 +56,9 @@ class Settings:
     # The decay per step of a moving average of the weights. With 0 there is no average.
     averaging: float = bounded(0.0, 0, 0.9999)
     momentum: float = bounded(0.9, 0, 0.9999)  # Adam's first beta
+    # How the learning rates fall: along a cosine that ends at `epochs`, or by a factor each epoch.
+    schedule: Literal["constant", "cosine", "exponential"] = "constant"
+    schedule_factor: float = bounded(0.96, 0, 1)
     # The ID tables have a rate and a decay of their own.
     table_learning_rate: float | None = bounded(1e-3, 0)
     table_decay: float | None = bounded(0.0, 0)
@@ -87,8 +68,16 @@ class Settings:
     half_life: float | None = bounded(0.0, 0)  # of a like's weight in training; with 0, none fades
 
     def __post_init__(self) -> None:
+        kinds = _annotations(type(self))  # type: ignore[arg-type]
         for setting in fields(self):
-            object.__setattr__(self, setting.name, _converted(setting, getattr(self, setting.name)))
+            name, bounds = setting.name, setting.metadata.get("bounds")
+            object.__setattr__(self, name, parsed(name, kinds[name], getattr(self, name), bounds))
+
+    def rate_share(self, epoch: int) -> float:
+        """What the learning rates are multiplied by in this epoch, counted from 1."""
+        if self.schedule == "cosine":
+            return (1 + math.cos(math.pi * (epoch - 1) / self.epochs)) / 2
+        return self.schedule_factor ** (epoch - 1) if self.schedule == "exponential" else 1.0
 
     def for_data(self, data: Dataset) -> Self:
         """With every automatic setting decided, but for a decay that validation is to choose."""
@@ -106,16 +95,27 @@ class Settings:
         return [setting.name for setting in fields(cls)] + ["preset"]
 
     @classmethod
-    def build(cls, given: dict[str, Any]) -> Self:
+    def described(cls) -> str:
+        """One line per setting, with its default."""
+        return "\n".join(
+            f"    {f.name}={as_flag_value(f.name, f.default)}"
+            for f in fields(cls)
+            if f.default is not MISSING
+        )
+
+    @classmethod
+    def build(cls, given: dict[str, Any], protocol: str = "top-k") -> Self:
         """The defaults, or the paper's settings under `preset="paper"`, changed as given."""
         changes = dict(given)
         preset = changes.pop("preset", "default")
         if preset not in ("default", "paper"):
             raise ValueError(f"preset must be default or paper, got {preset!r}")
+        _annotations(cls)  # type: ignore[arg-type]
         names = cls.names()
         for name in changes:
             if name not in names:
                 close = difflib.get_close_matches(name, names, n=1)
                 hint = f"Did you mean {close[0]}?" if close else f"There are: {', '.join(names)}."
                 raise ValueError(f"there is no setting {name!r}. {hint}")
-        return cls(**(cls.PAPER | changes if preset == "paper" else changes))
+        defaults = cls.RATINGS if protocol == "ratings" else {}
+        return cls(**(defaults | (cls.PAPER if preset == "paper" else {}) | changes))

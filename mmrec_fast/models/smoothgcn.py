@@ -9,7 +9,8 @@ from torch import Tensor
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, weighted_sum
-from mmrec_fast.models.ranker import Output, Ranker, SoftmaxSettings
+from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.ranker_settings import SoftmaxSettings
 from mmrec_fast.models.settings import NO_TERMS, bounded
 from mmrec_fast.nn import SpMM
 from mmrec_fast.ops import propagate_bipartite

@@ -16,10 +16,10 @@ from mmrec_fast.ops.sampling import Seed
 
 
 class SpMM(GraphModule):
-    """x → graph @ x."""
+    """x → graph @ x, with `edge_weights` in place of the graph's own if they are given."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return spmm(self.required_graph, x)
+    def forward(self, x: Tensor, edge_weights: Tensor | None = None) -> Tensor:
+        return spmm(self.required_graph, x, edge_weights=edge_weights)
 
 
 class PruneEdges(GraphModule):

@@ -1,10 +1,10 @@
 """The layer for the softmax loss."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmrec_fast.graph import Graph
 from mmrec_fast.nn.graph_module import GraphModule
-from mmrec_fast.ops import softmax_loss
+from mmrec_fast.ops import contrastive_loss, softmax_loss
 from mmrec_fast.ops.sampling import Seed
 
 
@@ -33,3 +33,15 @@ class SoftmaxLoss(GraphModule):
             seed=seed,
             weights=weights,
         )
+
+
+class ContrastiveLoss(nn.Module):
+    """anchors, positives → `contrastive_loss(anchors, positives, temperature, cosine=cosine)`."""
+
+    def __init__(self, temperature: float = 0.2, *, cosine: bool = True) -> None:
+        super().__init__()
+        self.temperature = temperature
+        self.cosine = cosine
+
+    def forward(self, anchors: Tensor, positives: Tensor) -> Tensor:
+        return contrastive_loss(anchors, positives, self.temperature, cosine=self.cosine)

@@ -51,10 +51,12 @@ def column_sums(x: Tensor) -> Tensor:
     return matmul(x.new_ones(len(x), 1), x, transposed=True)[0]
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor, rows: Tensor | None) -> Tensor:
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor | None) -> Tensor:
     if rows is not None and x.is_cpu:
         checks.in_range("rows", rows, len(x))
-    return matmul(x, transpose(weight), rows=rows, addend=bias.contiguous()[None])
+    return matmul(
+        x, transpose(weight), rows=rows, addend=None if bias is None else bias.contiguous()[None]
+    )
 
 
 def _gradients(
@@ -74,7 +76,8 @@ def _backward(
     grad: Tensor, *, x: Tensor, weight: Tensor, rows: Tensor | None, needs_grad: dict[str, bool]
 ) -> dict[str, Tensor]:
     grads = _gradients_op(x, weight, rows, grad, needs_grad["x"])
-    return dict(zip(("weight", "bias", "x"), grads, strict=False))
+    named = zip(("weight", "bias", "x"), grads, strict=False)
+    return {name: grad for name, grad in named if needs_grad[name]}
 
 
 def _fake_linear(x: Tensor, weight: Tensor, rows: Tensor | None) -> Tensor:
@@ -87,7 +90,7 @@ _gradients_op = define(
 )
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor, rows: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, rows: Tensor | None = None) -> Tensor:
     """F.linear(x[rows], weight, bias) for a table x. On the CPU, frozen rows are not copied."""
     if rows is not None and x.requires_grad:
         x, rows = take(x, rows), None

@@ -66,6 +66,8 @@ class Backward:
             ctx.mark_non_differentiable(*output[1:])
             ctx.set_materialize_grads(False)
             inputs.update(zip(("output", *self.auxiliary), output, strict=True))
+        else:
+            inputs["output"] = output
         tensors: list[Tensor] = []
         ctx.places, ctx.constants = {}, {}
         for name in self.saved_names:

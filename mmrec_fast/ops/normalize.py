@@ -1,4 +1,4 @@
-"""Adds a table's rows, scaled to length 1, to another table. Each direction is one kernel."""
+"""Scales a table's rows to length 1, and may add them to another table. Each direction is one kernel."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,13 +11,16 @@ from mmrec_fast._runtime.memory import empty
 from mmrec_fast.ops.library import Backward, define
 
 
-def _run(terms: Sequence[Tensor], share: float, other: Tensor, backward: bool) -> list[Tensor]:
+def _run(
+    terms: Sequence[Tensor], share: float, other: Tensor | None, backward: bool
+) -> list[Tensor]:
     outs = [empty(x.shape, x.dtype, x.device) for x in (terms if backward else terms[:1])]
-    native.run("add_normalized", other.device, [*terms], share, other.contiguous(), outs, backward)
+    other = None if other is None else other.contiguous()
+    native.run("add_normalized", terms[0].device, [*terms], share, other, outs, backward)
     return outs
 
 
-def _forward(terms: Sequence[Tensor], share: float, addend: Tensor) -> Tensor:
+def _forward(terms: Sequence[Tensor], share: float, addend: Tensor | None) -> Tensor:
     return _run(terms, share, addend, backward=False)[0]
 
 
@@ -25,8 +28,11 @@ def _gradients(terms: Sequence[Tensor], share: float, grad: Tensor) -> list[Tens
     return _run(terms, share, grad, backward=True)
 
 
-def _backward(grad: Tensor, *, terms: Sequence[Tensor], share: float) -> dict[str, Any]:
-    return {"terms": _gradients_op(terms, share, grad), "addend": grad}
+def _backward(
+    grad: Tensor, *, terms: Sequence[Tensor], share: float, needs_grad: dict[str, Any]
+) -> dict[str, Any]:
+    addend_grad = grad if needs_grad["addend"] else None
+    return {"terms": _gradients_op(terms, share, grad), "addend": addend_grad}
 
 
 _op = define(
@@ -41,6 +47,12 @@ _gradients_op = define(
     fake=lambda terms: [torch.empty_like(term) for term in terms],
     gradient_of="normalisation",
 )
+
+
+def normalize(x: Tensor) -> Tensor:
+    """A table's rows scaled to length 1, as by `torch.nn.functional.normalize`."""
+    checks.table("x", x)
+    return checks.cast(_op([checks.summable(x, x.dtype)], 0.0, None), x.dtype)
 
 
 def add_normalized(

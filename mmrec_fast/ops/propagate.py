@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, both_ways, require_graph
 from mmrec_fast.ops.library import Backward, define, is_transformed
@@ -49,16 +50,38 @@ def _spmm_backward(
 ) -> dict[str, Tensor]:
     grads = {}
     if needs_grad["weights"]:
-        grads["weights"] = _sddmm_op(structure, grad.to(weights.dtype), x.to(weights.dtype))
+        grads["weights"] = sddmm_op(structure, None, grad.to(weights.dtype), x.to(weights.dtype))
     if needs_grad["x"]:
         grads["x"] = _spmm_op(_transposed(structure), t_weights, weights, grad)
     return grads
 
 
-def _sddmm(structure: Sequence[Tensor], left: Tensor, right: Tensor) -> Tensor:
+def _sddmm(
+    structure: Sequence[Tensor], edge_numbers: Tensor | None, left: Tensor, right: Tensor
+) -> Tensor:
+    """Only the gradient needs `edge_numbers`, which are `Graph._transposed_edge_numbers`."""
     graph, out = both_ways(structure)[0], empty(structure[1].shape, left.dtype, left.device)
     native.run("sddmm", left.device, graph, None, left.contiguous(), right.contiguous(), out)
     return out
+
+
+def _sddmm_backward(
+    grad: Tensor,
+    *,
+    structure: Sequence[Tensor],
+    edge_numbers: Tensor | None,
+    left: Tensor,
+    right: Tensor,
+    needs_grad: dict[str, bool],
+) -> dict[str, Tensor]:
+    if edge_numbers is None:
+        raise NotImplementedError("mmrec-fast has no second derivative of a graph's values")
+    weights, t_weights, grads = grad.contiguous(), take(grad, edge_numbers), {}
+    if needs_grad["left"]:
+        grads["left"] = _spmm_op(structure, weights, t_weights, right)
+    if needs_grad["right"]:
+        grads["right"] = _spmm_op(_transposed(structure), t_weights, weights, left)
+    return grads
 
 
 def _layer_sums(
@@ -130,11 +153,11 @@ _spmm_op = define(
     fake=lambda structure, x: x.new_empty(structure[0].shape[0] - 1, x.shape[1]),
     backward=Backward(_spmm_backward, only_for={"x": "weights"}),
 )
-_sddmm_op = define(
+sddmm_op = define(
     "sddmm",
     _sddmm,
     fake=lambda structure, left: left.new_empty(structure[1].shape),
-    gradient_of="a graph's values",
+    backward=Backward(_sddmm_backward),
 )
 _propagate_op = define(
     "propagate",
@@ -207,7 +230,8 @@ class _TransformedProduct(torch.autograd.Function):
 
 
 def _transformed_product(graph: Graph, x: Tensor) -> Tensor:
-    if graph.learned_values is not None or graph.shard:
+    values = graph._storage.values
+    if graph.requires_grad or graph.shard or (values is not None and is_transformed(values)):
         raise NotImplementedError(
             "forward-mode derivatives and torch.func need a graph with fixed values, in one process"
         )
@@ -248,9 +272,14 @@ def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tenso
     return [total.to(dtype) for total in sums]
 
 
-def spmm(graph: Graph, x: Tensor) -> Tensor:
-    """graph @ x."""
+def _weighted(graph: Graph, edge_weights: Tensor | None) -> Graph:
     require_graph("graph", graph)
+    return graph if edge_weights is None else graph.with_weights(edge_weights)
+
+
+def spmm(graph: Graph, x: Tensor, *, edge_weights: Tensor | None = None) -> Tensor:
+    """graph @ x. `edge_weights`, in the order of `graph.edges()`, replace the graph's own."""
+    graph = _weighted(graph, edge_weights)
     checks.table("x", x, rows=graph.shape[1], device=graph.device)
     if is_transformed(x):
         return _transformed_product(graph, x)
@@ -258,13 +287,18 @@ def spmm(graph: Graph, x: Tensor) -> Tensor:
 
 
 def propagate(
-    graph: Graph, x: Tensor, layers: int | None = None, weights: LayerWeights = None
+    graph: Graph,
+    x: Tensor,
+    layers: int | None = None,
+    weights: LayerWeights = None,
+    *,
+    edge_weights: Tensor | None = None,
 ) -> Tensor:
     """The mean of x, g x, …, gᴸ x over a square graph, or their sum under the L + 1 `weights`.
 
-    L is `layers`; without it, it follows from `weights`, or else is 2.
+    L is `layers`; without it, it follows from `weights`, or else is 2. `edge_weights` is as in `spmm`.
     """
-    require_graph("graph", graph)
+    graph = _weighted(graph, edge_weights)
     if graph.shape[0] != graph.shape[1]:
         raise ValueError(
             f"propagate needs a square graph, got shape {graph.shape}. "
@@ -280,9 +314,11 @@ def propagate_bipartite(
     items: Tensor,
     layers: int | None = None,
     weights: LayerWeights = None,
+    *,
+    edge_weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """LightGCN on a users × items graph. `layers` and `weights` are as in `propagate`."""
-    require_graph("graph", graph)
+    """LightGCN on a users × items graph. The other arguments are as in `propagate`."""
+    graph = _weighted(graph, edge_weights)
     checks.table("users", users, rows=graph.shape[0], device=graph.device)
     checks.table("items", items, rows=graph.shape[1], width=users.shape[1], device=graph.device)
     dtype = checks.common_dtype("users and items", users, items)

@@ -30,11 +30,14 @@ def exercise_kernels(device: torch.device) -> dict[str, Tensor]:
         fused = add_normalized(tables[1], mixed, (items, mixed), 0.5)
         softmax = ops.softmax_loss(users / 8, fused, graph, rows[:50], negatives=100, seed=0)
         softmax_grads = torch.autograd.grad(softmax, (users, items), retain_graph=True)
+        shares = ops.edge_softmax(graph.T, ops.sddmm(graph.T, items, users) / 8)
+        (edge_grad,) = torch.autograd.grad(shares.square().sum(), items)
     return {
         "softmax_loss": softmax.detach(),
         "fused layers": torch.cat([fused.detach(), *softmax_grads]),
         "prune_edges": ops.prune_edges(graph, 0.5, seed=0).weights(),
         "gat": torch.cat([attended.detach().flatten(1), *attention_grads]),
+        "edges": torch.cat([shares.detach(), edge_grad.flatten()]),
         "sample_neighbors": ops.sample_neighbors(graph, rows, 3, seed=0, held=2),
         "propagate": torch.cat(tables).detach(),
         "sample_negatives": ops.sample_negatives(graph, rows, seed=0),

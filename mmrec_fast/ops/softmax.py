@@ -41,6 +41,7 @@ def _forward(
     candidates: Tensor | None,
     log_weights: Tensor | None,
     edge_weights: Tensor | None,
+    most_scores: int,
     with_gradients: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The loss, summed over the edges, and how often each user is in the batch. Then the gradients
@@ -59,7 +60,7 @@ def _forward(
     columns = transpose(keys)
     losses, query_grads = keys.new_empty(len(users)), empty((len(users), width), dtype, device)
     key_grads = None
-    block_users = max(_FEWEST_BLOCK_USERS, block_scores(device) // max(1, len(keys)))
+    block_users = max(_FEWEST_BLOCK_USERS, most_scores // max(1, len(keys)))
     blocks = -(-len(users) // block_users)
     parts = [
         x.tensor_split(blocks) if blocks > 1 else [x]
@@ -162,6 +163,27 @@ _gradients_op = define(
 )
 
 
+def summed_loss(
+    user_table: Tensor,
+    item_table: Tensor,
+    graph: Graph,
+    users: Tensor,
+    most_scores: int,
+    candidates: Tensor | None = None,
+    log_weights: Tensor | None = None,
+    edge_weights: Tensor | None = None,
+) -> Tensor:
+    """The loss of checked arguments, summed over the edges. It holds `most_scores` scores at once."""
+    with_gradients = torch.is_grad_enabled() and (
+        user_table.requires_grad or item_table.requires_grad
+    )
+    edges = (graph._structure(), graph._transposed_edge_numbers())
+    drawn = (candidates, log_weights)
+    return _op(
+        *edges, user_table, item_table, users, *drawn, edge_weights, most_scores, with_gradients
+    )[0]
+
+
 def _uniforms(seed: Tensor, count: int) -> Tensor:
     out = seed.new_empty(count, 1, dtype=torch.float64)
     native.run("uniforms", seed.device, seed, out)
@@ -222,8 +244,8 @@ def softmax_loss(
         log_weights = stands_for.log().to(dtype)[None]
     if weights is not None:
         weights = checks.weight_vector("weights", weights, graph.nnz, dtype, device)
-    tables = [checks.summable(table, dtype) for table in (user_table, item_table)]
-    with_gradients = torch.is_grad_enabled() and any(table.requires_grad for table in tables)
-    edges = (graph._structure(), graph._transposed_edge_numbers())
-    total, *_ = _op(*edges, *tables, users, candidates, log_weights, weights, with_gradients)
+    user_table, item_table = (checks.summable(table, dtype) for table in (user_table, item_table))
+    total = summed_loss(
+        user_table, item_table, graph, users, block_scores(device), candidates, log_weights, weights
+    )
     return total / graph.degrees(users.clamp(0, count - 1)).sum().clamp_min(1)

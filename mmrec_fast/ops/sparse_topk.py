@@ -3,7 +3,7 @@
 These serve the recommender and the evaluators, and trust the indices that they are given.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from mmrec_fast.ops.topk import topk
 
 # A longer top of the inner products bounds the other items more tightly.
 _EXTRA_DENSE_RESULTS = 12
+_PAIRS_AT_ONCE = 1 << 12
 
 
 class SparseRows(NamedTuple):
@@ -28,6 +29,12 @@ class SparseRows(NamedTuple):
     def from_sorted(cls, pairs: Tensor, values: Tensor, rows: int) -> Self:
         """`pairs` is 2 × n, and sorted by row."""
         return cls(indptr_of(pairs[0].contiguous(), rows), pairs[1].int(), values.float())
+
+    def to_scipy(self, columns: int) -> Any:
+        from scipy.sparse import csr_matrix
+
+        parts = (self.values.numpy(), self.indices.numpy(), self.indptr.numpy())
+        return csr_matrix(parts, shape=(len(self.indptr) - 1, columns))
 
     def with_empty_rows(self, count: int) -> Self:
         return self._replace(indptr=torch.cat([self.indptr, self.indptr[-1:].expand(count)]))
@@ -44,6 +51,24 @@ class SparseTerm(NamedTuple):
     def users(self) -> int:
         rows = self.history or self.repeats
         return len(rows.indptr) - 1 if rows else 0
+
+    def at(self, users: Tensor, items: Tensor, columns: int) -> Tensor:
+        """The term for each user with the item in the same place."""
+        values = torch.zeros(len(users))
+        if self.repeats and len(users):
+            # SciPy sets the flags of its indices, which it cannot do on a tensor's memory.
+            found = self.repeats.to_scipy(columns)[users.numpy().copy(), items.numpy().copy()]
+            values += torch.from_numpy(found.A1)
+        if self.history and self.links:
+            history, sources = (
+                self.history.to_scipy(columns),
+                self.links.to_scipy(columns).T.tocsr(),
+            )
+            for first in range(0, len(users), _PAIRS_AT_ONCE):
+                part = slice(first, first + _PAIRS_AT_ONCE)
+                products = history[users[part].tolist()].multiply(sources[items[part].tolist()])
+                values[part] += torch.from_numpy(products.sum(1).A1)
+        return values
 
 
 def _run(

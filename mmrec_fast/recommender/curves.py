@@ -14,7 +14,7 @@ def learning_curves(metrics: dict[str, Any]) -> bytes | None:
     from matplotlib.ticker import MaxNLocator
 
     history = metrics["epochs"]
-    names = ["loss", *(name for name in history[0] if name in metrics["valid"])]
+    names = ["loss", *(name for name in history[0] if name == "auc" or "@" in name)]
     figure = Figure(figsize=(4.5 * len(names), 3.2), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         axes.plot([row["epoch"] for row in history], [row[name] for row in history], marker=".")

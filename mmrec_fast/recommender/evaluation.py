@@ -80,6 +80,7 @@ def evaluate(
         return evaluator(users, items, cutoffs, score.sparse)
 
     if newer is not None:
+        run.require_tables()
         seen = torch.cat([*run.splits.values()], 1)
         likes = _newer_likes(
             scorer, _read_newer(run, newer, options), seen[:, :0] if include_seen else seen

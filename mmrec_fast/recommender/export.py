@@ -99,6 +99,7 @@ def export_top(
     overwrite: bool,
 ) -> None:
     path, run = Path(file), scorer.run
+    run.require_tables()
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise ValueError(f"{path}: the name must end in .csv or .parquet")
     _require_replaceable(path, overwrite, _TOP_COLUMNS)
@@ -143,6 +144,7 @@ def export_top(
 
 
 def export_embeddings(run: Run, destination: str | os.PathLike, overwrite: bool) -> None:
+    run.require_tables()
     folder = Path(destination)
     for side in ("users", "items"):
         table = folder / f"{side}.parquet"

@@ -54,6 +54,13 @@ class Recommender:
         self.scorer = Scorer(run)
         self.revisions = revisions or {}
 
+    def __repr__(self) -> str:
+        run, test = self.run, self.metrics.get("test", {})
+        figures = "".join(
+            f", test {name}={test[name]:.4f}" for name in ("recall@20", "auc") if name in test
+        )
+        return f"Recommender({run.model}, users={run.shape[0]:,}, items={run.shape[1]:,}{figures})"
+
     @property
     def run(self) -> Run:
         return self.scorer.run

@@ -57,5 +57,16 @@ class Run:
         return self.score.tables
 
     @property
+    def protocol(self) -> str:
+        return "ratings" if "train_dislikes" in self.splits else "top-k"
+
+    def require_tables(self) -> None:
+        if self.source.get("scores_pairs_only"):
+            raise ValueError(
+                f"a {self.model} model scores given pairs, and has no user and item vectors. "
+                "It can be evaluated and compared, but it cannot recommend or export."
+            )
+
+    @property
     def shape(self) -> tuple[int, int]:
         return len(self.user_ids), len(self.item_ids)

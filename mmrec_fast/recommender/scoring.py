@@ -158,6 +158,7 @@ class Scorer:
 
     def _top_k(self, queries: _Queries, k: int, offered: Tensor | None) -> tuple[Tensor, Tensor]:
         """A query that is not `known` gets the most liked items, with their counts as scores."""
+        self.run.require_tables()
         k, tables = checks.whole_number("k", k, 1), self.run.tables
         known, exclude = queries.known, queries.exclude
         if offered is None:
@@ -211,6 +212,7 @@ class Scorer:
         return *self._top_k(queries, k, offered), known
 
     def similar(self, items: Tensor, k: int, offered: Tensor | None) -> tuple[Tensor, Tensor]:
+        self.run.require_tables()
         known = self.run.tables.known_items
         if not self._item_mean.any() and not self._item_vectors.any():
             raise ValueError(f"a {self.run.model} model has no item vectors to compare")

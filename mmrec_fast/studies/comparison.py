@@ -4,11 +4,12 @@ import base64
 import logging
 import os
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast.data.dataset import Dataset
@@ -16,46 +17,56 @@ from mmrec_fast.data.features.links import EASE_MOST_ITEMS
 from mmrec_fast.data.history import has_repeats
 from mmrec_fast.evaluation import make_evaluator
 from mmrec_fast.graph import Graph
-from mmrec_fast.models import Settings, model_named
+from mmrec_fast.models import MODELS, ModelChoice, Settings, model_named, name_of
 from mmrec_fast.ops import topk
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.ops.sparse_topk import sparse_topk
+from mmrec_fast.recommender.run import Score
 from mmrec_fast.studies.folder import Folder, lock
 from mmrec_fast.studies.report import Comparison, summarise
 from mmrec_fast.training.checkpoint import Checkpoint
-from mmrec_fast.training.job import Job, SharedTrainingSets, dataset_for
+from mmrec_fast.training.job import DataSource, Job, SharedTrainingSets, dataset_for, protocol_for
 from mmrec_fast.training.refit import search_and_evaluate
 
 log = logging.getLogger(__name__)
 
-_USUAL = (
-    "popularity",
-    "trending",
-    "buyagain",
-    "itemknn",
-    "ease",
-    "bpr",
-    "lightgcn",
-    "vbpr",
-    "freedom",
-    "upgcn",
-    "smoothgcn",
-)
+_USUAL = {
+    "top-k": "popularity trending buyagain itemknn ease bpr lightgcn vbpr freedom upgcn smoothgcn",
+    "ratings": "popularity likerate bpr lightgcn crmman",
+}
 _NEED_CONTENT = ("vbpr", "freedom", "upgcn")
 
 
-def _contender(label: str, shared: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """From "name:setting=value:setting=value". A shared setting goes to the models that have it."""
-    name, *parts = (part.strip() for part in label.split(":"))
+def contender(entry: ModelChoice, shared: Mapping[str, Any]) -> tuple[ModelChoice, dict[str, Any]]:
+    """From a class, or "name:setting=value:setting=value". A shared setting goes to the models that
+    have it."""
+    model, parts = entry, []
+    if isinstance(entry, str):
+        model, *parts = (part.strip() for part in entry.split(":"))
+        if model.lower() not in MODELS and parts and "=" not in parts[0]:  # package.module:Class
+            model = f"{model}:{parts.pop(0)}"
     if any("=" not in part for part in parts):
-        raise ValueError(f"a model is NAME or NAME:SETTING=VALUE:SETTING=VALUE, got {label!r}")
-    kind = model_named(name).settings_type
+        raise ValueError(f"a model is NAME or NAME:SETTING=VALUE:SETTING=VALUE, got {entry!r}")
+    kind = model_named(model).settings_type
     settings = {k: v for k, v in shared.items() if k in kind.names()}
     settings |= {k.strip().replace("-", "_"): v for k, _, v in (p.partition("=") for p in parts)}
     if "seed" in settings:
         raise ValueError("compare sets the seed of each run. Give seeds instead.")
     kind.build(settings)
-    return name, settings
+    return model, settings
+
+
+def _coverage(score: Score, data: Dataset, users: Tensor) -> float:
+    """The share of the catalogue that is in the top 20 of any of these users."""
+    tables, sparse = score
+    seen, queries = Graph.from_pairs(data.train, data.shape, norm=None), tables.users[users]
+    if sparse is None:
+        offered = topk(queries, tables.items, 20, seen, rows=users)[1].unique()
+    else:
+        offered = sparse_topk(
+            queries, tables.items, 20, sparse, users, exclude=seen, exclude_rows=users
+        )[1].unique()
+    return int(tables.known_items[offered[offered >= 0]].sum()) / data.shape[1]
 
 
 def _measure(job: Job) -> dict[str, Any]:
@@ -64,13 +75,6 @@ def _measure(job: Job) -> dict[str, Any]:
     (tables, sparse), data = evaluation.score, evaluation.model.training_set.data
     evaluator = make_evaluator(data.splits, data.shape, ["test"])
     users = evaluator.populations["test"].evaluated
-    seen, queries = Graph.from_pairs(data.train, data.shape, norm=None), tables.users[users]
-    if sparse is None:
-        offered = topk(queries, tables.items, 20, seen, rows=users)[1].unique()
-    else:
-        offered = sparse_topk(
-            queries, tables.items, 20, sparse, users, exclude=seen, exclude_rows=users
-        )[1].unique()
     per_user = (
         evaluator.per_user("test", tables.users, tables.items, sparse).float().numpy().astype("<f4")
     )
@@ -81,7 +85,7 @@ def _measure(job: Job) -> dict[str, Any]:
         "valid": evaluation.metrics["valid"],
         "test": test,
         "paired": evaluator.paired_metric,
-        "coverage": int(tables.known_items[offered[offered >= 0]].sum()) / data.shape[1],
+        "coverage": _coverage(evaluation.score, data, users) if job.model_type.has_tables else None,
         "seconds": sum(trial.seconds for trial in checkpoint.all_trials),
         "best_epoch": evaluation.selection.trial.best_epoch,
         "table_decay": evaluation.selection.trial.table_decay,
@@ -111,9 +115,10 @@ def _unpacked(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def compare(
-    models: Sequence[str] | None,
-    data: Dataset | Callable[[], Dataset] | Any,
+    models: Sequence[ModelChoice] | ModelChoice | None,
+    data: DataSource,
     *,
+    protocol: str | None = None,
     seeds: int | Sequence[int] = 3,
     out: str | os.PathLike | None = None,
     overwrite: bool = False,
@@ -125,20 +130,25 @@ def compare(
 ) -> Comparison:
     """Trains each model with each seed, and summarises their test figures.
 
-    A model is a name, or "name:setting=value:setting=value"; with None, they are all the top-k
-    models that suit the data. `seeds` is a count or the seeds. Other keywords are settings, for the
+    A model is a class, a name, or "name:setting=value:setting=value". With None, they are our own
+    models and the quicker baselines, as far as they suit the data. All run under one `protocol`.
+    `seeds` is a count or the seeds. Other keywords are settings, for the
     models that have them. `resume` keeps the runs that `out` already holds.
     """
-    labels = [models] if isinstance(models, str) else [*dict.fromkeys(models or _USUAL)]
-    contenders = {label: _contender(label, settings) for label in labels}
-    kinds = [model_named(name) for name, _ in contenders.values()]
+    if isinstance(models, str | type):
+        models = [models]
+    if not models and protocol is None:
+        protocol = data.protocol if isinstance(data, Dataset) else "top-k"
+    entries = models or _USUAL[protocol_for([], protocol)].split()
+    contenders = {
+        entry if isinstance(entry, str) else name_of(entry): contender(entry, settings)
+        for entry in entries
+    }
+    kinds = [model_named(model) for model, _ in contenders.values()]
     for name in settings:
         if not any(name in kind.settings_type.names() for kind in kinds):
             kinds[-1].settings_type.build({name: None})  # it names the nearest setting
-    if len({kind.protocol for kind in kinds}) > 1:
-        raise ValueError(
-            "crmman is judged on ratings, and the other models on top-k lists: compare them apart"
-        )
+    protocol_for(kinds, protocol)
     numbers = [
         Settings(seed=seed).seed
         for seed in dict.fromkeys(range(seeds) if isinstance(seeds, int) else seeds)
@@ -147,7 +157,7 @@ def compare(
         raise ValueError(f"seeds must be at least one, got {seeds!r}")
     with lock(out):
         folder, where = Folder(out, "comparison.json", resume, overwrite), choose_device(device)
-        data = dataset_for(kinds[0], data)
+        data = dataset_for(kinds, data, protocol)
         if not make_evaluator(data.splits, data.shape, ["test"]).populations["test"]:
             raise ValueError("there are too few test rows to compare on")
         if not models:
@@ -156,11 +166,13 @@ def compare(
         done: dict[str, dict[str, Any]] = folder.saved.get("runs", {})
         results: dict[str, list[dict[str, Any]]] = {label: [] for label in contenders}
         shared: SharedTrainingSets = {}
-        for label, (name, changes) in contenders.items():
+        for label, (model, changes) in contenders.items():
             for seed in numbers:
-                chosen = model_named(name).settings_type.build(changes | {"seed": seed})
+                chosen = model_named(model).settings_type.build(
+                    changes | {"seed": seed}, data.protocol
+                )
                 job = Job.create(
-                    name,
+                    model,
                     data,
                     chosen,
                     where,

@@ -34,7 +34,7 @@ def holm(p_values: dict[str, float]) -> dict[str, float]:
     return corrected
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
     """One row per model, best first by the test `metric`. Each figure has a mean under its own name
     and a standard deviation under name + "_sd", which is None for one seed."""
@@ -56,9 +56,8 @@ class Comparison:
             label = re.sub(r"([\\|*`<>\[\]&~$])", r"\\\1", " ".join(row["model"].split()))
             p = "best" if row["p"] is None else "< 0.001" if row["p"] < 0.001 else f"{row['p']:.3f}"
             figures = (cell(row, name, ".4f") for name in names)
-            lines.append(
-                [label, *figures, p, f"{row['coverage']:.1%}", cell(row, "seconds", ".1f")]
-            )
+            coverage = "" if row["coverage"] is None else f"{row['coverage']:.1%}"
+            lines.append([label, *figures, p, coverage, cell(row, "seconds", ".1f")])
         table = "".join(f"| {' | '.join(line)} |\n" for line in lines)
         return (
             f"{table}\nTest figures: the mean ± standard deviation of {self.rows[0]['seeds']} seed(s). "
@@ -66,6 +65,13 @@ class Comparison:
             "correction. Coverage is the share of the catalogue in any user's top 20. Seconds count "
             "training and validation epochs, any search included.\n"
         )
+
+    def __repr__(self) -> str:
+        return self.markdown()
+
+    def _repr_markdown_(self) -> str:
+        """What a notebook shows."""
+        return self.markdown()
 
     def csv(self) -> str:
         writer = csv.DictWriter(text := io.StringIO(), self.rows[0])
@@ -108,8 +114,9 @@ def summarise(results: dict[str, list[dict[str, Any]]]) -> Comparison:
         rows.append({"model": label, "seeds": len(runs), "p": None})
         for name in figures[0]:
             values = [run[name] for run in figures]
-            spread = statistics.stdev(values) if len(runs) > 1 else None
-            rows[-1] |= {name: statistics.fmean(values), f"{name}_sd": spread}
+            mean = None if None in values else statistics.fmean(values)
+            spread = statistics.stdev(values) if len(runs) > 1 and mean is not None else None
+            rows[-1] |= {name: mean, f"{name}_sd": spread}
     rows.sort(key=lambda row: -row[metric])
     users = {label: np.mean([run["users"] for run in runs], 0) for label, runs in results.items()}
     best = users.pop(rows[0]["model"])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mmrec_fast.models import Settings
-from mmrec_fast.models.settings import as_flag_value
+from mmrec_fast.models.parsing import as_flag_value
 
 
 class Range(NamedTuple):

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +12,12 @@ import torch
 from mmrec_fast._runtime import checks
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.extras import require
-from mmrec_fast.data.dataset import Dataset
-from mmrec_fast.models import model_named
+from mmrec_fast.models import ModelChoice, model_named, name_of
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.studies.folder import Folder, lock
 from mmrec_fast.studies.space import Range, ask, grid, parse_space
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
-from mmrec_fast.training.job import Job, dataset_for
+from mmrec_fast.training.job import DataSource, Job, dataset_for, protocol_for
 from mmrec_fast.training.search import search
 from mmrec_fast.training.sizing import require_room
 from mmrec_fast.training.trainer import DivergenceError
@@ -37,7 +36,7 @@ def _attempt(job: Job, judge: Any) -> dict[str, Any]:
     curve: list[float] = []
     require_room(job)
     training_set = job.training_set(holdout=job.needs_holdout)
-    metric, started, state = training_set.validator.stopping_metric, time.perf_counter(), "finished"
+    metric, started, state = job.stopping_metric, time.perf_counter(), "finished"
 
     def after_epoch(trial: Trial) -> None:
         curve.append(trial.history[-1][metric])
@@ -57,11 +56,12 @@ def _attempt(job: Job, judge: Any) -> dict[str, Any]:
 
 
 def tune(
-    model: str,
-    data: Dataset | Callable[[], Dataset] | Any,
+    model: ModelChoice,
+    data: DataSource,
     space: Mapping[str, Any] | None = None,
     *,
     trials: int | None = None,
+    protocol: str | None = None,
     out: str | os.PathLike | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -77,10 +77,11 @@ def tune(
     """
     model_type = model_named(model)
     kind = model_type.settings_type
-    base = kind.build(settings)
+    kind.build(settings)
+    protocol_for([model], protocol)
     usual = {name: values for name, values in kind.SPACE.items() if name not in settings}
     if not (searched := parse_space(kind, space or usual, settings)) or not kind.SPACE:
-        raise ValueError(f"{model} has nothing left to tune")
+        raise ValueError(f"{name_of(model)} has nothing left to tune")
     points = None
     if trials is None and not any(isinstance(values, Range) for values in searched.values()):
         trials = len(points := grid(searched))
@@ -93,7 +94,8 @@ def tune(
         trials = checks.whole_number("trials", _TRIALS if trials is None else trials, 1)
     with lock(out):
         folder, where = Folder(out, "tuning.json", resume, overwrite), choose_device(device)
-        data = dataset_for(model_type, data)
+        data = dataset_for([model], data, protocol)
+        base = kind.build(settings, data.protocol)
         # A trial is scored before any terms are added, so their settings cannot matter.
         plain = replace(base.decided(half_life=0.0), time_terms=False, sparse_term=False)
         first = Job.create(model, data, plain, where, shared={})
@@ -117,7 +119,7 @@ def tune(
             return {
                 "study": study,
                 "model": first.model,
-                "metric": validator.stopping_metric,
+                "metric": first.stopping_metric,
                 "best": best,
                 "trials": done,
             }
@@ -131,7 +133,7 @@ def tune(
                 else v
                 for k, v in values.items()
             }
-            decided = kind.build(chosen).for_data(data)
+            decided = kind.build(chosen, data.protocol).for_data(data)
             if decided.table_decay is None:  # a trial is one training, with no search of its own
                 chosen["table_decay"] = decided.first_decay(data)
             log.info(
@@ -143,7 +145,7 @@ def tune(
             job = Job.create(
                 model,
                 data,
-                kind.build(chosen),
+                kind.build(chosen, data.protocol),
                 where,
                 show_progress=progress,
                 memory_check=memory_check,

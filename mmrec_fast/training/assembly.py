@@ -81,7 +81,7 @@ def _final_model(job: Job, checkpoint: Checkpoint) -> tuple[FittedModel, _Result
     if job.start is not None:
         model, trial, metrics = warm_start(job, job.start, checkpoint)
         return model, _Results(trial, usable_terms(job.start.terms, job), metrics)
-    if job.data.split == "given" or not job.settings.refit:
+    if job.data.split == "given" or not (job.settings.refit and job.model_type.has_tables):
         evaluation = search_and_evaluate(job, checkpoint)
         return evaluation.model, _Results.of(evaluation, None)
     results = _evaluate_before_refit(job, checkpoint)
@@ -98,7 +98,7 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
     # A warm start has trained on every row, so its run holds none out.
     data = job.data if job.start is None else model.training_set.data
     encoder, view = _user_encoder(model), model.training_set.view
-    score = model.training_set.score(model.tables, results.terms, job.settings)
+    score = model.score(results.terms, job.settings)
     _fold_in_untrained_users(score.tables, encoder, results.terms, data)
     encoders = {name: m.encoder for name, m in data.modalities.items() if m.encoder}
     trained_rows = {"trained_users": view.users.numbers, "trained_items": view.items.numbers}

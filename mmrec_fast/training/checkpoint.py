@@ -17,7 +17,8 @@ from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.files import replacing, save_tensors
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup
-from mmrec_fast.models.settings import NO_TERMS, as_flag_value
+from mmrec_fast.models.parsing import as_flag_value
+from mmrec_fast.models.settings import IMPLIED, NO_TERMS
 from mmrec_fast.training.trainer import Trainer
 
 _FORMAT = 3
@@ -76,10 +77,14 @@ def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
         return f"the model {saved['model']}"
     if saved["source"]["fingerprint"] != wanted["source"]["fingerprint"]:
         return "other data"
-    for name, what in (("events", "other dates or weights"), ("started_from", "another start")):
-        if saved["source"].get(name, wanted["source"][name]) != wanted["source"][name]:
+    for name, what in (
+        ("events", "other dates or weights"),
+        ("started_from", "another start"),
+        ("triples", "other triples"),
+    ):
+        if name in saved["source"] and saved["source"][name] != wanted["source"].get(name):
             return what
-    asked = saved["settings"] | dict.fromkeys(saved["source"].get("searched", ()))
+    asked = IMPLIED | saved["settings"] | dict.fromkeys(saved["source"].get("searched", ()))
     changed = (name for name, value in asked.items() if wanted["settings"].get(name) != value)
     return ", ".join(f"{name}={as_flag_value(name, asked[name])}" for name in changed) or None
 

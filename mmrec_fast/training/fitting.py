@@ -10,11 +10,10 @@ import torch
 
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.files import locked
-from mmrec_fast._runtime.launch import is_main_process
+from mmrec_fast._runtime.launch import is_distributed, is_main_process
 from mmrec_fast._runtime.spelling import option
-from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.distributed import SINGLE_PROCESS, PeerError
-from mmrec_fast.models import model_named
+from mmrec_fast.models import ModelChoice, model_named, name_of
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.recommender import Recommender, load
 from mmrec_fast.recommender.run_format import already_a_run, destination, existing_run, write_run
@@ -27,16 +26,18 @@ from mmrec_fast.training.checkpoint import (
     resumed_settings,
 )
 from mmrec_fast.training.distributed import join_processes, require_same_job
-from mmrec_fast.training.job import Job, dataset_for
+from mmrec_fast.training.job import DataSource, Job, dataset_for, protocol_for
+from mmrec_fast.training.progress import Epoch
 from mmrec_fast.training.warm_start import settings_from
 
 log = logging.getLogger(__name__)
 
 
 def fit(
-    model: str,
-    data: Dataset | Callable[[], Dataset] | Any,
+    model: ModelChoice,
+    data: DataSource,
     *,
+    protocol: str | None = None,
     out: str | os.PathLike | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -45,9 +46,13 @@ def fit(
     distributed: bool = True,
     memory_check: bool = True,
     start_from: Recommender | str | os.PathLike | None = None,
+    on_epoch: Callable[[Epoch], object] | None = None,
     **settings: Any,
 ) -> Recommender:
-    """Trains the named model with early stopping, evaluates it, and refits it if the split is ours.
+    """Trains a model with early stopping, evaluates it, and refits it if the split is ours.
+
+    `model` is a name, such as "smoothgcn", or a subclass of `mmrec_fast.models.Model`. For a model's
+    settings and their defaults, see `help(mmrec_fast.models.MODELS["smoothgcn"])`.
 
     `data` is a `Dataset`, what `load_dataset` takes, or a function that is called for one once the
     other arguments have been checked. Other keywords are the model's settings. With `out`, the run is
@@ -55,18 +60,25 @@ def fit(
     on a terminal, unless `progress` says otherwise. `memory_check=False` runs a job that is estimated
     not to fit in memory.
 
+    `protocol` is "top-k" or "ratings". By default it is the dataset's, if the model can run under it.
+    `on_epoch` is called after each epoch, with its `stage`, `number` and `figures`.
+
     `start_from` is an earlier run, or its folder. The job then takes that run's settings and vectors,
     and trains for a few epochs on all the rows, with no search and no evaluation.
 
     Under torchrun the processes train the one model together, unless `distributed` is false. Each
     gets the recommender, and the first saves it.
     """
-    model_type = model_named(model)
+    model_type, name = model_named(model), name_of(model)
+    protocol_for([model], protocol)
+    if distributed and not model_type.distributable and is_distributed():
+        raise ValueError(f"{name} cannot train over several processes. Start it without torchrun.")
     start = None
     if start_from is not None:
         start = (start_from if isinstance(start_from, Recommender) else load(start_from)).run
-        settings = settings_from(start, model) | settings
-    chosen = model_type.settings_type.build(settings)
+        settings = settings_from(start, name, model_type) | settings
+        protocol = protocol or start.protocol
+    model_type.settings_type.build(settings)  # so that a mistake shows before the data is read
     if out is None and resume:
         raise ValueError("resume needs out, the run folder whose job to carry on")
     with contextlib.ExitStack() as stack:
@@ -79,17 +91,19 @@ def fit(
                 raise already_a_run(out)
             require_usable(path, may_exist=overwrite or resume)
             if resume:
-                earlier = resumed_settings(model.lower(), None if overwrite else finished, path)
-                chosen = model_type.settings_type.build(earlier | settings)
+                earlier = resumed_settings(name, None if overwrite else finished, path)
+                settings = earlier | settings
 
         where, group = (
             join_processes(device) if distributed else (choose_device(device), SINGLE_PROCESS)
         )
+        data = dataset_for([model], data, protocol)
         job = Job.create(
             model,
-            dataset_for(model_type, data),
-            chosen,
+            data,
+            model_type.settings_type.build(settings, data.protocol),
             where,
+            on_epoch=on_epoch,
             show_progress=progress if group.is_main else False,
             memory_check=memory_check,
             start=start,

@@ -1,7 +1,7 @@
 """`Job`: one model, with its settings, on one dataset."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -10,15 +10,19 @@ import torch
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.options import DataOptions
 from mmrec_fast.data.splits import hold_out_validation, split_dataset
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup
-from mmrec_fast.models import Model, Ranker, Settings, model_named
+from mmrec_fast.evaluation.ranking import RankingEvaluator
+from mmrec_fast.evaluation.ratings import RatingEvaluator
+from mmrec_fast.models import Model, ModelChoice, Ranker, Settings, model_named, name_of
 from mmrec_fast.models.baselines import Baseline
-from mmrec_fast.models.settings import NO_TERMS
+from mmrec_fast.models.settings import IMPLIED, NO_TERMS
 from mmrec_fast.recommender.run import Run
 from mmrec_fast.training.checkpoint import Trial
 from mmrec_fast.training.distributed import ShardedTrainer
+from mmrec_fast.training.progress import Epoch
 from mmrec_fast.training.trainer import Trainer
 from mmrec_fast.training.training_set import TrainingSet
 
@@ -26,16 +30,35 @@ log = logging.getLogger(__name__)
 
 # By whether validation rows were held out, and whether the model encodes cold items.
 SharedTrainingSets = dict[tuple[bool, bool], TrainingSet]
+# A `Dataset`, a function that gives one, or what `load_dataset` takes.
+DataSource = Dataset | Callable[[], Dataset] | Any
 
 
-def dataset_for(model_type: type[Model], data: Dataset | Callable[[], Dataset] | Any) -> Dataset:
-    """From a `Dataset`, a function that gives one, or what `load_dataset` takes."""
+def protocol_for(models: Sequence[ModelChoice], wanted: str | None = None) -> str:
+    """The `wanted` protocol, or without one, the first that suits all these models."""
+    kinds = [model_named(model) for model in models]
+    if wanted is None:
+        wanted = "top-k" if all("top-k" in kind.protocols for kind in kinds) else "ratings"
+    DataOptions(protocol=wanted)
+    for kind in kinds:
+        if wanted not in kind.protocols:
+            raise ValueError(
+                f"{name_of(kind)} runs only under {option('protocol', kind.protocols[0])}"
+            )
+    return wanted
+
+
+def dataset_for(models: Sequence[ModelChoice], data: DataSource, protocol: str | None) -> Dataset:
+    """A dataset that was loaded for ratings stays so, unless `protocol` names the other."""
+    wanted = protocol_for(models, protocol)
     if not isinstance(data, Dataset):
         from mmrec_fast.data.load import load_dataset
 
-        data = data() if callable(data) else load_dataset(data, protocol=model_type.protocol)
-    if data.protocol != model_type.protocol:
-        data = split_dataset(data, model_type.protocol)
+        data = data() if callable(data) else load_dataset(data, protocol=wanted)
+    if protocol is None and all(data.protocol in model_named(m).protocols for m in models):
+        wanted = data.protocol
+    if data.protocol != wanted:
+        data = split_dataset(data, wanted)
     if not data.train.shape[1]:
         raise ValueError("the data has no training rows")
     return data
@@ -43,10 +66,13 @@ def dataset_for(model_type: type[Model], data: Dataset | Callable[[], Dataset] |
 
 @dataclass(frozen=True)
 class Job:
-    model: str
+    model: str  # its name
+    model_type: type[Model]
     data: Dataset
     settings: Settings  # with every automatic value decided, except a decay that is to be searched
     device: torch.device
+    stopping_metric: str
+    on_epoch: Callable[[Epoch], object] | None = None
     show_progress: bool | None = None
     memory_check: bool = True
     reports_baseline: bool = True
@@ -57,9 +83,14 @@ class Job:
 
     @classmethod
     def create(
-        cls, model: str, data: Dataset, settings: Settings, device: torch.device, **others: Any
+        cls,
+        model: ModelChoice,
+        data: Dataset,
+        settings: Settings,
+        device: torch.device,
+        **others: Any,
     ) -> Self:
-        model_type = model_named(model)
+        model_type, model = model_named(model), name_of(model)
         if getattr(model_type, "needs_dates", False) and not data.is_dated:
             raise ValueError(
                 f"{model} needs dates, and a split by them. Name their column with {option('time_column')}."
@@ -67,14 +98,18 @@ class Job:
         if data.protocol != "top-k" and any(
             getattr(settings, n) != off for n, off in NO_TERMS.items()
         ):
-            raise ValueError(f"{', '.join(NO_TERMS)} are for top-k models, and not for {model}")
+            raise ValueError(
+                f"{', '.join(NO_TERMS)} are for top-k models, and not for the ratings protocol"
+            )
         if not data.is_dated or not issubclass(model_type, Ranker):
             settings = settings.decided(half_life=0.0)
-        return cls(model.lower(), data, settings.for_data(data), device, **others)
+        evaluator = RatingEvaluator if data.dislikes else RankingEvaluator
+        metric = evaluator.metric_for(settings.stop_on)
+        return cls(model, model_type, data, settings.for_data(data), device, metric, **others)
 
-    @property
-    def model_type(self) -> type[Model]:
-        return model_named(self.model)
+    def report(self, epoch: Epoch) -> None:
+        if self.on_epoch is not None and self.group.is_main:
+            self.on_epoch(epoch)
 
     @property
     def searches_decay(self) -> bool:
@@ -108,6 +143,10 @@ class Job:
             "events": self.data.events_digest(),
             "started_from": self.start and digest(self.start.tables.items),
         }
+        if self.model_type.uses_triples:
+            source["triples"] = digest(self.data.triples)
+        if not self.model_type.has_tables:
+            source["scores_pairs_only"] = True
         return {"model": self.model, "settings": asdict(self.settings), "source": source}
 
     def study_key(self) -> dict[str, Any]:
@@ -115,7 +154,7 @@ class Job:
         digest of this, which must stay the same when a release adds such a feature."""
         key = self.description()
         key["settings"] = {
-            n: v for n, v in key["settings"].items() if n not in NO_TERMS or v != NO_TERMS[n]
+            n: v for n, v in key["settings"].items() if n not in IMPLIED or v != IMPLIED[n]
         }
         rows = self.data.interactions
         uses_dates = self.data.is_dated and (

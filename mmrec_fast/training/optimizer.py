@@ -25,8 +25,8 @@ class AdamW:
         }
 
     @torch.no_grad()
-    def step(self) -> None:
-        """Also drops the gradients."""
+    def step(self, rate_share: float = 1.0) -> None:
+        """With the learning rates multiplied by `rate_share`. It also drops the gradients."""
         for group in self.groups:
             if params := [p for p in group["params"] if p.grad is not None]:
                 first, second, steps = (
@@ -42,7 +42,7 @@ class AdamW:
                     fused=True,
                     amsgrad=False,
                     maximize=False,
-                    lr=group["lr"],
+                    lr=group["lr"] * rate_share,
                     weight_decay=group["weight_decay"],
                     **self.constants,  # type: ignore[arg-type]
                 )

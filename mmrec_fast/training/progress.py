@@ -1,14 +1,30 @@
-"""The progress bar."""
+"""What a job shows as it trains: the progress bar, and each epoch's figures."""
 
 import datetime
 import logging
 import time
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 log = logging.getLogger(__name__)
+
+
+class Epoch(NamedTuple):
+    """What `fit` passes to `on_epoch`."""
+
+    stage: str  # which training of the job: "trial 1", "trial 2", …, or a refit
+    number: int  # from 1 in each stage
+    figures: dict[str, float]  # "loss", any "loss/NAME", and in a trial the stopping metric
+
+
+def loss_figures(loss: float, parts: dict[str, float]) -> dict[str, float]:
+    return {"loss": loss} | {f"loss/{name}": part for name, part in parts.items()}
+
+
+def described(figures: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" for name, value in figures.items())
 
 
 class ProgressBar:

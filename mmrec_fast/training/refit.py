@@ -16,8 +16,8 @@ from mmrec_fast.models import Model
 from mmrec_fast.recommender.run import Score
 from mmrec_fast.training.checkpoint import Checkpoint, Refit, Trial
 from mmrec_fast.training.job import Job
-from mmrec_fast.training.progress import ProgressBar
-from mmrec_fast.training.selection import Selection, empty_tables, restore, select
+from mmrec_fast.training.progress import Epoch, ProgressBar, described, loss_figures
+from mmrec_fast.training.selection import Selection, restore, select
 from mmrec_fast.training.sizing import require_room
 from mmrec_fast.training.trainer import Trainer
 from mmrec_fast.training.training_set import FittedModel, TrainingSet
@@ -72,13 +72,16 @@ def _train(
     if initialise:
         initialise(trainer)
     checkpoint.restore(trainer, has_begun=progress.epochs > 0)
+    stage = "final refit" if progress is checkpoint.final_refit else "refit for the test"
     with ProgressBar("refit epoch", trainer.steps_per_epoch, job.show_progress) as bar:
         for epoch in range(progress.epochs + 1, trial.best_epoch + 1):
             bar.start_epoch(epoch, trial.best_epoch)
             loss = trainer.train_epoch(epoch, bar.advance)
             progress.epochs = epoch
             checkpoint.save(trainer)
-            bar.report(f"loss {loss:.4f}")
+            figures = loss_figures(loss, trainer.named_losses)
+            job.report(Epoch(stage, epoch, figures))
+            bar.report(described(figures))
     return trainer.averaged_model()
 
 
@@ -105,7 +108,7 @@ def _select_and_measure(
 ) -> tuple[Selection, Score, FittedModel]:
     training_set = job.training_set(holdout=job.needs_holdout)
     selection, model = select(job, training_set, checkpoint)
-    score = training_set.score(model.tables, selection.terms, job.settings)
+    score = model.score(selection.terms, job.settings)
     figures.measure(training_set, score, *splits)
     return selection, score, model
 
@@ -113,7 +116,7 @@ def _select_and_measure(
 def _baseline_figures(job: Job, training_set: TrainingSet, selection: Selection) -> dict[str, Any]:
     found = {}
     for name, terms in selection.baselines.items():
-        score = training_set.score(empty_tables(training_set), terms, job.settings)
+        score = training_set.score(training_set.empty_tables(), terms, job.settings)
         evaluator = training_set.evaluator(["test"], include_seen=name == "buyagain")
         figures = {"name": name, "test": training_set.evaluate(evaluator, score)["test"]}
         found["baseline_with_repeats" if name == "buyagain" else "baseline"] = figures
@@ -137,7 +140,7 @@ def search_and_evaluate(job: Job, checkpoint: Checkpoint) -> Evaluation:
         model = refit(job, rows, selection.trial, checkpoint, checkpoint.test_refit)
         if by_time and job.settings.refit:
             checkpoint.test_refit.weights = {name: paged(x) for name, x in model.weights.items()}
-        score = rows.score(model.tables, selection.terms, job.settings)
+        score = model.score(selection.terms, job.settings)
         figures.measure(rows, score, "test")
     else:
         selection, score, model = _select_and_measure(job, checkpoint, figures, "valid", "test")
@@ -162,12 +165,11 @@ def _metrics(
     metrics["users_evaluated"] = {name: len(users) for name, users in populations.items()}
     metrics["users_left_out"] = {name: users.left_out for name, users in populations.items()}
     trials = checkpoint.all_trials
-    metric = "auc" if job.data.dislikes else "recall@20"
     optional = {
         "with_repeats": figures.with_repeats,
         "valid_without_sparse_term": figures.valid_without_sparse_term,
         "knn_recall": training_set.view.knn_recalls,
-        "search": len(trials) > 1 and [trial.summary(metric) for trial in trials],
+        "search": len(trials) > 1 and [trial.summary(job.stopping_metric) for trial in trials],
     }
     metrics |= {name: value for name, value in optional.items() if value}
     metrics |= _baseline_figures(job, training_set, selection)

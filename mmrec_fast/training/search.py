@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from mmrec_fast.models import Settings
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job
-from mmrec_fast.training.progress import ProgressBar
+from mmrec_fast.training.progress import Epoch, ProgressBar, described, loss_figures
 from mmrec_fast.training.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
@@ -54,6 +54,7 @@ def finish_trial(
         log.info("Trying table_decay=%g", trial.table_decay)
     checkpoint.restore(trainer, has_begun=bool(trial.history))
 
+    stage = f"trial {len(checkpoint.all_trials)}"
     with ProgressBar("epoch", trainer.steps_per_epoch, job.show_progress) as bar:
         while len(trial.history) < (last := _last_epoch(trial, job.settings, can_validate)):
             epoch = len(trial.history) + 1
@@ -61,18 +62,21 @@ def finish_trial(
             started = time.perf_counter()
             loss = trainer.train_epoch(epoch, bar.advance)
             trained = time.perf_counter()
-            scores = training_set.validate(*trainer.tables()) if can_validate else {}
+            with trainer.evaluating() as model:
+                scores = training_set.validate(model, job.stopping_metric) if can_validate else {}
+            losses = loss_figures(loss, trainer.named_losses)
             seconds = {
                 "train_seconds": trained - started,
                 "valid_seconds": time.perf_counter() - trained,
             }
-            trial.history.append({"epoch": epoch, "loss": loss, **scores, **seconds})
+            trial.history.append({"epoch": epoch, **losses, **scores, **seconds})
             if epoch == 1 or all(score > trial.best[name] for name, score in scores.items()):
                 trial.keep_best(epoch, trainer)
             checkpoint.save(trainer)
+            job.report(Epoch(stage, epoch, losses | scores))
             after_epoch(trial)
             status = [f"valid {n} {s:.4f} (best {trial.best[n]:.4f})" for n, s in scores.items()]
-            bar.report(", ".join([f"loss {loss:.4f}", *status]))
+            bar.report(", ".join([described(losses), *status]))
 
 
 def search(
@@ -90,7 +94,7 @@ def search(
         trials.append(Trial(settings.first_decay(job.data) if decay is None else decay))
     while True:
         finish_trial(job, training_set, checkpoint, trials[-1], after_epoch)
-        scores = [trial.best.get(validator.stopping_metric, 0.0) for trial in trials]
+        scores = [trial.best.get(job.stopping_metric, 0.0) for trial in trials]
         best = trials[scores.index(max(scores))]
         for trial in trials:
             if trial is not best:

@@ -3,16 +3,13 @@
 import logging
 from dataclasses import dataclass, replace
 
-import torch
-
 from mmrec_fast.models import MODELS
 from mmrec_fast.models.baselines import Baseline
-from mmrec_fast.recommender.run import Tables
 from mmrec_fast.recommender.terms import Terms
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job
 from mmrec_fast.training.search import finish_trial, search
-from mmrec_fast.training.term_search import TermSearch
+from mmrec_fast.training.term_search import TermSearch, first_terms
 from mmrec_fast.training.trainer import build_model, load_weights
 from mmrec_fast.training.training_set import FittedModel, TrainingSet
 
@@ -36,15 +33,8 @@ def restore(job: Job, training_set: TrainingSet, trial: Trial, weights: dict) ->
     return FittedModel.of(model, training_set)
 
 
-def empty_tables(training_set: TrainingSet) -> Tables:
-    """Those of a baseline, whose score is all in its terms."""
-    users, items = training_set.data.shape
-    known = (training_set.view.users.mask(), training_set.known_items)
-    return Tables(torch.zeros(users, 1), torch.zeros(items, 1), *known)
-
-
 def _cheap_baselines(job: Job, training_set: TrainingSet) -> dict[str, Terms]:
-    finder = TermSearch(training_set, empty_tables(training_set), job.settings)
+    finder = TermSearch(training_set, training_set.empty_tables(), job.settings)
 
     def terms_of(name: str) -> Terms:
         return finder.for_baseline(MODELS[name])  # type: ignore[arg-type]
@@ -73,7 +63,9 @@ def select(
     best = search(job, training_set, checkpoint)
     model = restore(job, training_set, best, best.weights)
     if job.data.protocol != "top-k":
-        return Selection(best, Terms(), {}), model
+        is_baseline = issubclass(job.model_type, Baseline)
+        terms = first_terms(job.model_type) if is_baseline else Terms()  # type: ignore[arg-type]
+        return Selection(best, terms, {}), model
     baselines = _cheap_baselines(job, training_set) if job.reports_baseline else {}
     if issubclass(job.model_type, Baseline):
         terms = TermSearch(training_set, model.tables, job.settings).for_baseline(job.model_type)

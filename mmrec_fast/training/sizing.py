@@ -69,6 +69,8 @@ def needed_bytes(job: Job) -> int:
     )
     width = getattr(settings, "width", 1)
     total = 4 * width * (user_tables * users + item_tables * items)
+    if model_type.uses_triples and data.triples.numel():  # the other entities count as items do
+        total += 4 * width * item_tables * max(0, int(data.triples[::2].max()) - items)
     inputs = model_type.square_weights * width + sum(m.features.shape[1] for m in modalities)
     total += _BYTES_PER_DENSE_WEIGHT * inputs * width
     total += _BYTES_PER_LIKE * data.train.shape[1] / group.size
@@ -77,7 +79,7 @@ def needed_bytes(job: Job) -> int:
     if job.device.type == "cuda":
         total += sum(modality.features.nbytes for modality in modalities)
     scratch = _FIXED_BYTES + _BYTES_PER_RANK * min(50 * users, RANKS_AT_ONCE)
-    scratch += _FOLD_IN_BYTES * (width * getattr(model_type, "user_widths", 1)) ** 2
+    scratch += _FOLD_IN_BYTES * (width * model_type.output_widths) ** 2
     if getattr(settings, "loss", None) == "softmax":
         scratch += _BYTES_PER_SOFTMAX_SCORE * min(users * items, block_scores(job.device))
     if model_type is EASE:

@@ -46,6 +46,11 @@ def _climb(terms: Terms, name: str, ladder: Sequence[float], objective: Objectiv
     return terms
 
 
+def first_terms(baseline: type[Baseline]) -> Terms:
+    """Where the search for a baseline's terms starts."""
+    return Terms(**baseline.fixed_terms, **{n: _SHAPES[n][1] for n in baseline.searched_terms})
+
+
 class TermSearch:
     """For one model's tables. Every process runs the whole search, and finds the same terms."""
 
@@ -165,7 +170,7 @@ class TermSearch:
         return self._shaped(terms, "repeat_half_life", self.repeat_objective)
 
     def for_baseline(self, baseline: type[Baseline]) -> Terms:
-        terms = Terms(**baseline.fixed_terms, **{n: _SHAPES[n][1] for n in baseline.searched_terms})
+        terms = first_terms(baseline)
         for shape in baseline.searched_terms:
             objective = self.repeat_objective if shape == "repeat_half_life" else self.objective
             if objective is not None:

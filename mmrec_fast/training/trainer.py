@@ -1,7 +1,8 @@
 """One model's epochs."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -64,6 +65,7 @@ class Trainer:
         # A mean over a large batch has small gradients, which the usual epsilon would drown.
         eps = 1e-8 * min(1, 4096 / (settings.batch_size or 1))
         self.optimizer = AdamW(self.model.parameter_groups(settings), settings.momentum, eps)
+        self.rate_share = 1.0
         self.averages = {
             name: p.clone() for name, p in self.parameters.items() if settings.averaging
         }
@@ -71,6 +73,8 @@ class Trainer:
         self.seed = torch.zeros((), dtype=torch.int64, device=device)
         # The epoch's total loss so far, and its number of terms.
         self.sums = torch.zeros(2, dtype=torch.float64, device=device)
+        self.named_sums: dict[str, Tensor] = {}  # of the loss's parts, if the model names them
+        self.named_losses: dict[str, float] = {}  # their means over the last epoch
 
     def _own_examples(self, examples: Tensor) -> Tensor:
         return examples
@@ -87,8 +91,14 @@ class Trainer:
 
     def _step(self, batch: Tensor) -> None:
         loss, terms = self.model.loss(batch, self.seed), self.model.terms(batch)
+        if isinstance(loss, Mapping):
+            for name, part in loss.items():
+                if name not in self.named_sums:
+                    self.named_sums[name] = self.sums.new_zeros(())
+                self.named_sums[name] += part.detach().double() * terms
+            loss = torch.stack([*loss.values()]).sum()
         self._backward(loss, terms)
-        self.optimizer.step()
+        self.optimizer.step(self.rate_share)
         self.seed += 1
         self.sums[0] += loss.detach().double() * terms
         self.sums[1] += terms
@@ -114,15 +124,22 @@ class Trainer:
         torch_seed, kernel_seed, epoch_seed = (int(word) >> 3 for word in words)
         self.model.train()
         with seeded(torch_seed, self.device), torch.enable_grad(), recycling_all():
-            if self.model.start_epoch(self.seed.fill_(epoch_seed)) and self.graph_runner:
+            earlier_share, self.rate_share = self.rate_share, self.settings.rate_share(epoch)
+            has_changed = self.model.start_epoch(self.seed.fill_(epoch_seed))
+            if self.graph_runner and (has_changed or self.rate_share != earlier_share):
                 self.graph_runner = CudaGraphRunner(self.device)
             self.seed.fill_(kernel_seed)
-            self.sums.zero_()
+            for total in (self.sums, *self.named_sums.values()):
+                total.zero_()
             for batch in self._batches():
                 self.step(batch)
                 after_step()
         check_faults()
-        total, terms = self.shard.group.all_reduce(self.sums).tolist()
+        sums = torch.stack([*self.sums, *self.named_sums.values()])
+        total, terms, *parts = self.shard.group.all_reduce(sums).tolist()
+        self.named_losses = {
+            name: part / terms for name, part in zip(self.named_sums, parts, strict=True)
+        }
         if not math.isfinite(loss := total / terms):
             raise DivergenceError(
                 f"the loss became {loss} in epoch {epoch}. "
@@ -130,21 +147,20 @@ class Trainer:
             )
         return loss
 
-    @torch.no_grad()
-    def tables(self) -> tuple[Tensor, Tensor]:
-        """The model's tables, from the averaged weights if there are any. Do not write to them."""
-        self.model.eval()
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[Model]:
+        """The model, in evaluation mode and with the averaged weights if there are any."""
         try:
             for name, average in self.averages.items():
                 self.model.get_parameter(name).data = average
-            users, items = self.model.tables()
-            return users.detach(), items.detach()
+            with torch.no_grad():
+                yield self.model.eval()
         finally:
             for name in self.averages:
                 self.model.get_parameter(name).data = self.parameters[name]
 
     def weights(self) -> dict[str, Tensor]:
-        """A copy of what `tables` is computed from, on the CPU and with every process's users."""
+        """A copy of the weights that are evaluated, on the CPU and with every process's users."""
         weights = self.model.state_dict() | self.averages
         copies = {name: value.to("cpu", copy=True) for name, value in weights.items()}
         return dict(self.shard.gather_state(copies, self.model.sharded))

@@ -10,21 +10,23 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from mmrec_fast._runtime.index_map import IndexMap
+from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.features.links import co_occurrence_links, ease_links
 from mmrec_fast.data.history import has_repeats, likes_between
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.distributed import Shard
 from mmrec_fast.evaluation import Evaluator, Metrics, make_evaluator
+from mmrec_fast.graph import Graph
 from mmrec_fast.models import Model, Settings
 from mmrec_fast.nn import TwoViewEncoder
-from mmrec_fast.ops.sparse_topk import SparseRows
+from mmrec_fast.ops.sparse_topk import SparseRows, SparseTerm
 from mmrec_fast.recommender.new_items import Anchors, Placement
 from mmrec_fast.recommender.run import Score, Tables
 from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
 
 MOST_VALIDATED_USERS = 20_000  # past this many, each epoch is validated on a fixed sample
+_PAIRS_AT_ONCE = 1 << 15
 
 
 class TrainingSet:
@@ -139,11 +141,35 @@ class TrainingSet:
         tables = tables._replace(users=users, items=item_table(terms, history, tables.items))
         return Score(tables, sparse_term(terms, history, self.links(terms, settings)))
 
-    def validate(self, users: Tensor, items: Tensor) -> Metrics:
-        """The stopping metric of a model's own tables."""
-        metrics = self.validator(users, self.whole_item_table(items), [20])["valid"]
-        name = self.validator.stopping_metric
-        return {name: metrics[name]}
+    def empty_tables(self) -> Tables:
+        """Those of a model whose score is all in its sparse term."""
+        users, items = self.data.shape
+        return Tables(
+            torch.zeros(users, 1), torch.zeros(items, 1), self.view.users.mask(), self.known_items
+        )
+
+    def pair_scores(self, model: Model, *splits: str) -> SparseTerm:
+        """What a model without tables gives these splits' ratings. No label is read."""
+        data, view = self.data, self.view
+        pairs = torch.cat(
+            [x for name in splits for x in (data.splits[name], data.dislikes[name])], 1
+        )
+        own = Graph.from_pairs(renumber(pairs, view.users, view.items), view.shape, norm=None)
+        users, items = own.edges()
+        blocks = torch.stack([users, items]).to(self.device).split(_PAIRS_AT_ONCE, 1)
+        scores = torch.cat([model.score_pairs(*block).cpu() for block in blocks])
+        pairs = torch.stack([view.users.numbers[users], view.items.numbers[items]])
+        return SparseTerm(None, None, SparseRows.from_sorted(pairs, scores, data.shape[0]))
+
+    def validate(self, model: Model, metric: str) -> Metrics:
+        """One validation metric of a model's own score, without any terms."""
+        cutoffs, sparse = [int(metric.partition("@")[2] or 20)], None
+        if model.has_tables:
+            users, items = (table.detach() for table in model.tables())
+            items = self.whole_item_table(items)
+        else:
+            (users, items, *_), sparse = self.empty_tables(), self.pair_scores(model, "valid")
+        return {metric: self.validator(users, items, cutoffs, sparse)["valid"][metric]}
 
 
 @dataclass(frozen=True)
@@ -154,12 +180,21 @@ class FittedModel:
     tables: Tables  # in the dataset's numbers
     weights: dict[str, Tensor]
     user_encoder: TwoViewEncoder | None
+    pair_scores: SparseTerm | None = None  # of the held-out ratings, if the model has no tables
+
+    def score(self, terms: Terms, settings: Settings) -> Score:
+        if self.pair_scores is not None:
+            return Score(self.tables, self.pair_scores)
+        return self.training_set.score(self.tables, terms, settings)
 
     @classmethod
     @torch.no_grad()
     def of(cls, model: Model, training_set: TrainingSet) -> Self:
         view = training_set.view
         weights = dict(view.shard.gather_state(model.state_dict(), model.sharded))
+        if not model.has_tables:
+            scores = training_set.pair_scores(model.eval(), "valid", "test")
+            return cls(training_set, training_set.empty_tables(), weights, None, scores)
         # Some models' tables are their weights, which must not change with a recommender's tables.
         addresses = {parameter.data_ptr() for parameter in model.state_dict().values()}
         users, items = (

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.data.training_view import TrainingView
+from mmrec_fast.models import Model
 from mmrec_fast.models.baselines import Baseline
 from mmrec_fast.models.settings import NO_TERMS
 from mmrec_fast.recommender.run import Run
@@ -29,8 +30,12 @@ _FEWEST_EPOCHS = 2
 _RATE_SHARE = 0.5  # of the learning rates, since the weights start near their end
 
 
-def settings_from(start: Run, model: str) -> dict[str, Any]:
-    if start.model != model.lower():
+def settings_from(start: Run, model: str, model_type: type[Model]) -> dict[str, Any]:
+    if model_type.uses_triples:
+        raise ValueError(
+            f"{model} cannot start from an earlier run, which keeps no names of entities"
+        )
+    if start.model != model:
         raise ValueError(f"the run to start from is a {start.model} model, and not {model}")
     # A run from before these settings existed had none of what they turn on.
     return NO_TERMS | start.settings
@@ -65,13 +70,16 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
         f"{(items >= 0).sum():,}",
         f"{len(items):,}",
     )
-    tables = {
-        f"{name}.weight"
-        for name, child in model.named_children()
-        if isinstance(child, nn.Embedding)
-    }
+    earlier_counts = len(weights["trained_users"]), len(weights["trained_items"])
     for name, parameter in trainer.parameters.items():
-        first_dimension = int(name in tables)
+        rows = None
+        if name in model.sharded:
+            rows = users
+        elif name in model.id_tables() and name in weights:
+            # A plain embedding does not say whose rows it has, but its height does.
+            sides = {(earlier_counts[0], len(users)): users, (earlier_counts[1], len(items)): items}
+            rows = sides.get((len(weights[name]), len(parameter)))
+        first_dimension = int(rows is not None)
         if (
             name not in weights
             or weights[name].shape[first_dimension:] != parameter.shape[first_dimension:]
@@ -81,8 +89,8 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
                 "Keep its widths, and give the same kinds of item features."
             )
         earlier = weights[name].to(parameter.device)
-        if name in tables:
-            rows = (users if name in model.sharded else items).to(parameter.device)
+        if rows is not None:
+            rows = rows.to(parameter.device)
             parameter[rows >= 0] = earlier[rows[rows >= 0]]
         else:
             parameter.copy_(earlier)

@@ -33,6 +33,8 @@ def every_op(graph, square, users, items):
     modal = [mf.spmm(graph.T, attended.flatten(1))]
     loss = mf.bpr_loss(u, i, batch, batch % len(items), modal_tables=modal, exclude=graph, seed=1)
     loss = loss + mf.softmax_loss(u, fused(i, modal[0]), graph, batch, negatives=9, seed=1)
+    shares = mf.edge_softmax(graph, mf.sddmm(graph, u, i))
+    loss = loss + mf.contrastive_loss(u, mf.spmm(graph, i, edge_weights=shares))
     drawn = mf.sample_neighbors(graph, batch, 3, seed=1, held=2)
     return (
         loss,
@@ -67,13 +69,13 @@ def test_opcheck(real_device):
     values = torch.rand(square.nnz, device=real_device, requires_grad=True)
     learned = mf.Graph.from_edges(*square.edges(), square.shape, norm="sym", values=values)
     with Record():
-        mf.spmm(learned, items).sum().backward()
         every_op(graph, square, users, items)[0].backward()
+        mf.spmm(learned, items).sum().backward()
 
     registered = {name for name in torch._C._dispatch_get_all_op_names() if "mmrec_fast::" in name}
     assert {op.name() for op in calls} == registered
     for op, args in calls.items():
-        gradient_only = op.name().endswith(("sddmm", "gradients"))
+        gradient_only = op.name().endswith("gradients")
 
         def leaf(x, keep=not gradient_only):
             return x.detach().requires_grad_(x.requires_grad and keep)
@@ -194,6 +196,11 @@ BAD_CALLS = {
     r"user_table must have shape \(2, 4\)": lambda: mf.softmax_loss(V, V, G),
     "negatives must be from 1": lambda: mf.softmax_loss(U, V, G, negatives=0),
     "users must be at least 0 and below 2, got -1": lambda: mf.softmax_loss(U, V, G, [0, -1]),
+    r"right must have shape \(3, 4\)": lambda: mf.sddmm(G, U, U),
+    "scores must be a tensor of 2 floating-point numbers": lambda: mf.edge_softmax(G, U),
+    "edge weights must be a tensor of 2": lambda: mf.spmm(G, V, edge_weights=[1, 2]),
+    r"positives must have shape \(2, 4\)": lambda: mf.contrastive_loss(U, V),
+    "temperature must be a positive": lambda: mf.contrastive_loss(U, U, 0),
     "keep must be a share": lambda: mf.prune_edges(G, 1.5),
     "kept must be 2 booleans": lambda: G.subgraph(torch.ones(2)),
     r"each value must have shape \(2, 4\)": lambda: mf.nn.ModalAttention(2, 4)([U, U], [U, V]),

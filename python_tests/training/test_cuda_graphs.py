@@ -12,6 +12,7 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import MODELS
 from mmrec_fast.training.cuda_graphs import CudaGraphRunner
 from mmrec_fast.training.trainer import Trainer
+from python_tests.helpers import tables_of
 
 WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -75,7 +76,7 @@ def assert_replay_equals_eager(*job):
     eager.graph_runner, replayed.graph_runner = None, CudaGraphRunner(replayed.device)
     for epoch in range(1, 5):
         assert replayed.train_epoch(epoch) == eager.train_epoch(epoch)
-        torch.testing.assert_close(replayed.tables(), eager.tables(), rtol=0, atol=0)
+        torch.testing.assert_close(tables_of(replayed), tables_of(eager), rtol=0, atol=0)
     assert replayed.graph_runner.graphs
 
 

@@ -12,6 +12,7 @@ from mmrec_fast.data.shop import generate_shop
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.training.checkpoint import Checkpoint
 from mmrec_fast.training.trainer import Trainer
+from python_tests.helpers import tables_of
 
 SMALL = {"width": 16, "batch_size": 256, "table_decay": 0.5}
 
@@ -74,7 +75,7 @@ def test_without_validation_rows_some_are_borrowed_and_given_back(shop):
     )
     for epoch in range(1, rec.metrics["best_epoch"] + 1):
         direct.train_epoch(epoch)
-    torch.testing.assert_close(rec.user_embeddings, direct.tables()[0])
+    torch.testing.assert_close(rec.user_embeddings, tables_of(direct)[0])
     assert rec.metrics["counts"]["valid"] == 0
 
 
@@ -165,7 +166,7 @@ def test_the_averaged_weights_are_a_weighted_sum_of_the_steps(shop, averaging):
         step * share * math.prod(1 - later for later in shares[n + 1 :])
         for n, (step, share) in enumerate(zip(steps, shares, strict=True))
     )
-    for averaged in (trainer.tables()[1], trainer.weights()["items.weight"]):
+    for averaged in (tables_of(trainer)[1], trainer.weights()["items.weight"]):
         torch.testing.assert_close(averaged, expected.float())
     assert torch.equal(table.double(), steps[-1])
     torch.testing.assert_close(trainer.averaged_model().items.weight.detach(), expected.float())

@@ -12,6 +12,7 @@ from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.sources import is_path
 from mmrec_fast.data.io.tables import Reader
+from mmrec_fast.data.knowledge import NamedTriples
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
@@ -60,17 +61,11 @@ def links_source(options: DataOptions) -> Any:
     return options.entity_links
 
 
-def read_triples(reader: Reader, options: DataOptions) -> list[tuple[str, str]]:
-    """Pairs of a possible item and an entity. Each end of a triple has the other end, under their
-    relation, as an entity. Without links, an item is the entity that has its ID."""
-    ends = [
-        pair
-        for head, relation, tail in _read_ids(reader, options.triples, _TRIPLE, "triples")
-        for pair in ((head, f"{relation}>{tail}"), (tail, f"{relation}<{head}"))
-    ]
+def read_triples(reader: Reader, options: DataOptions) -> NamedTriples:
+    rows = _read_ids(reader, options.triples, _TRIPLE, "triples")
     if (links := links_source(options)) is None:
-        return ends
+        return NamedTriples(rows)
     items_of = defaultdict(list)
-    for item, entity in _read_ids(reader, links, _LINK, "links"):
+    for item, entity in sorted(_read_ids(reader, links, _LINK, "links")):
         items_of[entity].append(item)
-    return [(item, entity) for end, entity in ends for item in items_of.get(end, ())]
+    return NamedTriples(rows, items_of)

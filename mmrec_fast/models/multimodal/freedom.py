@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, Projection, weighted_sum
-from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import SpMM
 from mmrec_fast.ops import propagate_bipartite, prune_edges

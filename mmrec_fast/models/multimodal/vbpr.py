@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.content import ContentSettings, Projection
-from mmrec_fast.models.ranker import Output, Ranker, RankerSettings
+from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 
 
@@ -20,21 +20,21 @@ class VBPRSettings(RankerSettings, ContentSettings):
 
 class VBPR(Ranker):
     settings_type = VBPRSettings
-    user_widths = 2
     tables_held = (12, 11)
+    output_widths = 2
 
     def __init__(self, data: TrainingView, settings: VBPRSettings, device: torch.device) -> None:
-        modalities = settings.chosen_modalities(data)
-        if not modalities:
-            raise ValueError(
-                f"vbpr needs item features: give {option('text')}, {option('image')} or {option('features')}"
-            )
+        modalities = settings.required_modalities(data, "vbpr")
         super().__init__(data, settings, device)
         self.projections = nn.ModuleList(Projection(m, settings.width) for m in modalities)
         # Each modality counts as if its rows had length 1, or one with large numbers would drown the rest.
         lengths = (float(m.features.norm(dim=1).double().mean()) for m in modalities)
         self.scales = [1 / (length or 1) for length in lengths]
         self.initialise()
+
+    def make_id_tables(self, data: TrainingView) -> None:
+        self.users = self.user_table(2 * self.settings.width)
+        self.items = self.table(data.shape[1], self.settings.width)
 
     def forward(self) -> Output:
         # A projection of the joined features is the sum of one for each.

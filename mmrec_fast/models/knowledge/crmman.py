@@ -13,8 +13,8 @@ from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.features.co_occurrence import entity_graph
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.models.base import Model
-from mmrec_fast.models.semantic import FrozenContent, TunedText
+from mmrec_fast.models.base import Model, UserTable
+from mmrec_fast.models.knowledge.semantic import FrozenContent, TunedText
 from mmrec_fast.models.settings import Settings, bounded
 from mmrec_fast.nn import GraphAttention, NeighborSampler, TwoViewEncoder
 
@@ -30,6 +30,7 @@ class CRMMANSettings(Settings):
         "history": 10,
         "whole_history": False,
         "like_rate": False,
+        "user_vectors": False,
         "pointwise_weight": 0.0,
         "uniform_weight": 0.0,
         "item_bias": False,
@@ -75,6 +76,7 @@ class CRMMANSettings(Settings):
     history: int = bounded(30, 1, 512)
     whole_history: bool = True
     like_rate: bool = True
+    user_vectors: bool = True  # an ID vector for each trained user, added to what its history gives
 
     positives: int = bounded(16, 1)
     negatives: int = bounded(4, 1)
@@ -138,14 +140,15 @@ def _semantic(data: TrainingView, settings: CRMMANSettings) -> nn.Module | None:
 
 class CRMMAN(Model):
     settings_type = CRMMANSettings
-    protocol = "ratings"
+    protocols = ("ratings",)
+    distributable = True
     encodes_cold_items = True
     tables_held = (4, 30)
     square_weights = 37
 
     def __init__(self, data: TrainingView, settings: CRMMANSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
-        self.settings = s = settings
+        s = settings
         self.capturable = not s.fine_tune
         held = (s.positives, max(s.positives, s.negatives))
         self.liked, self.disliked = (
@@ -168,8 +171,12 @@ class CRMMAN(Model):
         )
         joined = self.semantic and self.structure and s.aggregator == "concat"
         drawn = None if s.whole_history else s.history
+        width = s.width * (2 if joined else 1)
+        self.user_vectors = (
+            UserTable.from_pretrained(torch.zeros(data.shape[0], width), freeze=False) if s.user_vectors else None
+        )
         self.users = TwoViewEncoder(
-            s.width * (2 if joined else 1),
+            width,
             s.heads,
             s.dropout,
             s.views == "both",
@@ -195,7 +202,8 @@ class CRMMAN(Model):
 
     def tables(self) -> tuple[Tensor, Tensor]:
         items = self.items()
-        return self.users(self.liked.required_graph, self.disliked.required_graph, items), items
+        users = self.users(self.liked.required_graph, self.disliked.required_graph, items)
+        return users + F.pad(self.user_vectors.weight, (0, 2)) if self.user_vectors else users, items
 
     def user_encoder(self) -> TwoViewEncoder:
         return self.users
@@ -226,6 +234,8 @@ class CRMMAN(Model):
             sampler.required_graph.degrees()[users] for sampler in (self.liked, self.disliked)
         )
         vectors = self.users.encode_samples(items, [liked, disliked], likes, dislikes)
+        if self.user_vectors:
+            vectors = vectors + F.pad(take(self.user_vectors.weight, users), (0, 2))
         up, down, others = (
             (take(items, t.clamp_min(0)) * vectors[:, None]).sum(2)
             for t in (positives, negatives, uniform)

@@ -1,0 +1,1 @@
+"""Published models that use a knowledge graph."""

@@ -1,0 +1,1 @@
+"""Published models that use item features, such as texts and images."""
