@@ -13,6 +13,17 @@ struct Matmul {
   const int64_t* rows;  // optional: the rows to take of a, or of b if a is transposed
   View addend;          // optional: one row for all, or a table, which may be `out`
   View out;
+  bool rounded;  // float32 inputs may be rounded to int16
+
+  // Where row r of a, or of its transpose, starts.
+  template <class T>
+  const T* a_row(int64_t r) const {
+    return transposed ? a.as<T>() + r : a.row<T>(rows ? rows[r] : r);
+  }
+  template <class T>
+  const T* b_row(int64_t k) const {
+    return b.row<T>(rows && transposed ? rows[k] : k);
+  }
 };
 
 struct Transpose {

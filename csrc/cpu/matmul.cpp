@@ -1,19 +1,19 @@
 // The dense product, for the tall and thin shapes of recommenders. A tile of six rows stays in
 // registers while it runs down a packed panel of b. Where and in what order a sum is cut depends on
 // the shapes alone, so the bits do not depend on the threads.
+#include "cpu/matmul.h"
+
 #include <algorithm>
+#include <type_traits>
 
 #include "cpu/kernels.h"
 #include "cpu/parallel.h"
-#include "cpu/simd.h"
 
 namespace mmrec::MMREC_ISA {
 namespace {
 
-constexpr int kRows = 6;
-constexpr int kVectors = kVectorBytes == 64 ? 4 : 2;  // with the rows, three registers in four
-constexpr int64_t kBlockRows = 48 * kRows, kBlockColumns = 256, kBlockDepth = 256;
-constexpr int64_t kFewestTasks = 16;  // a product with fewer blocks has its depth cut too
+constexpr int64_t kFewestTasks = 16;      // a product with fewer blocks has its depth cut too
+constexpr int64_t kShortestRounded = 24;  // with a shorter side, rounding costs more than it saves
 
 template <class T>
 struct Tile {
@@ -71,30 +71,15 @@ void multiply_tile(const Tile<T>& tile) {
   }
 }
 
-struct Range {
-  int64_t begin;
-  int64_t end;
-
-  Range(int64_t part, int64_t size, int64_t count)
-      : begin(lesser(count, part * size)), end(lesser(count, begin + size)) {}
-};
-
 template <class T>
 struct Product {
   static constexpr int64_t kPanel = kVectors * kLanes<T>;
   const Matmul& job;
 
-  const T* a_row(int64_t r) const {
-    return job.transposed ? job.a.as<T>() + r : job.a.row<T>(job.rows ? job.rows[r] : r);
-  }
-  const T* b_row(int64_t k) const {
-    return job.b.row<T>(job.rows && job.transposed ? job.rows[k] : k);
-  }
-
   void pack(int64_t first, int64_t depth, Range columns, T* packed) const {
     const int64_t width = columns.end - columns.begin;
     for (int64_t k = 0; k < depth; ++k) {
-      const T* from = b_row(first + k) + columns.begin;
+      const T* from = job.b_row<T>(first + k) + columns.begin;
       for (int64_t c = 0; c < width; c += kLanes<T>) {
         store(packed + (c / kPanel * depth + k) * kPanel + c % kPanel,
               c + kLanes<T> <= width ? load(from + c) : load_first(from + c, width - c));
@@ -107,7 +92,7 @@ struct Product {
     const int64_t later =
         lesser<int64_t>(2 * kRows, greater<int64_t>(0, job.out.rows - row - kRows));
     for (int r = 0; r < tile.rows; ++r) {
-      tile.ahead[r] = a_row(row + later + r) + k;
+      tile.ahead[r] = job.a_row<T>(row + later + r) + k;
       tile.ahead[kRows + r] = tile.out + (later + r) * tile.stride;
     }
   }
@@ -121,12 +106,15 @@ struct Product {
       if (at < left * job.a.cols) tile.ahead[r] = job.a.row<T>(first) + at;
       if (contiguous ? at < left * job.b.cols : done < left) {
         tile.ahead[kRows + r] =
-            contiguous ? b_row(first) + at : b_row(first + done) + columns.begin;
+            contiguous ? job.b_row<T>(first) + at : job.b_row<T>(first + done) + columns.begin;
       }
     }
   }
 
-  void block(Range rows, Range columns, Range span, const View& addend, T* out, T* packed) const {
+  void multiply(const Block<T>& block) const {
+    const Range rows = block.rows, columns = block.columns, span = block.span;
+    const View& addend = block.addend;
+    T *out = block.out, *packed = block.scratch;
     Tile<T> tile;
     tile.stride = job.out.cols;
     tile.a_step = job.transposed ? job.a.cols : 1;
@@ -139,7 +127,7 @@ struct Product {
       for (int64_t row = rows.begin, fetched = 0; row < rows.end; row += kRows) {
         tile.rows = lesser<int64_t>(kRows, rows.end - row);
         for (int r = 0; r < kRows; ++r) {
-          tile.a[r] = a_row(lesser(row + r, rows.end - 1)) + k * tile.a_step;
+          tile.a[r] = job.a_row<T>(lesser(row + r, rows.end - 1)) + k * tile.a_step;
         }
         for (int64_t c = columns.begin; c < columns.end; c += kPanel) {
           tile.columns = lesser(kPanel, columns.end - c);
@@ -165,14 +153,23 @@ struct Product {
     const int64_t spans = greater<int64_t>(1, ceil_div(depth, length));
     const int64_t height = round_up(ceil_div(m, down), kRows);
     const int threads = threads_for(context, m * n * depth / 16);
-    const int64_t room = lesser(depth, kBlockDepth) * round_up(width, kPanel);
+    const bool rounds = job.rounded && std::min({m, n, depth}) >= kShortestRounded;
+    const int64_t room = greater(lesser(depth, kBlockDepth) * round_up(width, kPanel),
+                                 rounds ? rounded_scratch(height, width, depth) : 0);
     T* packed = context.allocate<T>(threads * room + (spans - 1) * m * n);
     T *partials = packed + threads * room, *out = job.out.as<T>();
     parallel_for(threads, blocks * spans, [&](int64_t task, int thread) {
       const int64_t span = task / blocks, at = task % blocks;
-      block({at / across, height, m}, {at % across, width, n}, {span, length, depth},
-            span ? View{} : job.addend, span ? partials + (span - 1) * m * n : out,
-            packed + thread * room);
+      const Block<T> block{{at / across, height, m},
+                           {at % across, width, n},
+                           {span, length, depth},
+                           span ? View{} : job.addend,
+                           span ? partials + (span - 1) * m * n : out,
+                           packed + thread * room};
+      if constexpr (std::is_same_v<T, float>) {
+        if (rounds) return multiply_rounded(job, block);
+      }
+      multiply(block);
     });
     parallel_ranges(threads, spans > 1 ? m * n : 0, 4096, [&](int64_t begin, int64_t end, int) {
       for (const T* part = partials; part < partials + (spans - 1) * m * n; part += m * n) {

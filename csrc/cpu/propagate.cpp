@@ -186,6 +186,25 @@ void sum_batch_rows(const BatchSpmm job, int64_t first, int64_t last) {
   });
 }
 
+// Up to this width, no lane adds enough products for its rounding errors to build up.
+constexpr int64_t kLongestShortDot = 256;
+
+template <class T>
+MMREC_INLINE T short_dot(const T* a, const T* b, int64_t width) {
+  constexpr int kStep = kLanes<T>;
+  Vec<T> even = {}, odd = {};
+  int64_t c = 0;
+  for (; c + 2 * kStep <= width; c += 2 * kStep) {
+    even += load(a + c) * load(b + c);
+    odd += load(a + c + kStep) * load(b + c + kStep);
+  }
+  for (; c < width; c += kStep) {
+    const int count = lesser<int64_t>(kStep, width - c);
+    even += load_first(a + c, count) * load_first(b + c, count);
+  }
+  return sum_lanes<T>(even + odd);
+}
+
 }  // namespace
 
 void batch_spmm(const Context& context, const BatchSpmms& jobs) {
@@ -237,8 +256,11 @@ void sddmm(const Context& context, const Sddmm& job) {
         for (int64_t e = greater<int64_t>(begin, graph.indptr[row]); e < stop; ++e) {
           const int64_t ahead = lesser(e + kPrefetchEdges, (job.repeats ? stop : end) - 1);
           prefetch(job.right.row<T>(graph.indices[ahead]), lesser<int64_t>(width * sizeof(T), 512));
-          job.out.as<T>()[e] =
-              wide_dot(job.left.row<T>(row), job.right.row<T>(graph.indices[e]), width);
+          // The softmax loss, which gives `repeats`, takes the exponential of a score's error too.
+          const T *left = job.left.row<T>(row), *right = job.right.row<T>(graph.indices[e]);
+          job.out.as<T>()[e] = job.repeats || width > kLongestShortDot
+                                   ? wide_dot(left, right, width)
+                                   : short_dot(left, right, width);
         }
       }
     });

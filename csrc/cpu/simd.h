@@ -159,8 +159,7 @@ MMREC_INLINE void add_pair_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32
   sum += (Vec<int32_t>)_mm512_madd_epi16((__m512i)a, (__m512i)b);
   asm("" : "+v"(sum));
 #elif defined(__AVX2__)
-  sum += (Vec<int32_t>)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-  asm("" : "+x"(sum));
+  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16((__m256i)a, (__m256i)b)));
 #elif defined(__SSE2__)
   sum += (Vec<int32_t>)_mm_madd_epi16((__m128i)a, (__m128i)b);
 #else

@@ -29,6 +29,7 @@ class RankerSettings(Settings):
         "averaging": 0.0,
         "momentum": 0.9,
         "patience": 20,
+        "rounded_products": False,
     }
     RATINGS: ClassVar[dict[str, Any]] = NO_TERMS | {
         "loss": "bce",
@@ -63,22 +64,22 @@ class RankerSettings(Settings):
         )
 
     def _for_ratings(self, data: Dataset) -> Self:
-        """Items with few ratings are soon memorised, so the decay rises."""
         if not data.dislikes:
             raise ValueError(
                 f"loss=bce learns from dislikes too, so it needs {option('protocol', 'ratings')}"
             )
-        rated = torch.cat([data.train[1], data.dislikes["train"][1]])
         return self.decided(
-            batch_size=max(_BPR_BATCH, math.ceil(len(rated) / _SOFTMAX_STEPS)),
+            batch_size=max(_BPR_BATCH, math.ceil(data.counts["train"] / _SOFTMAX_STEPS)),
             learning_rate=0.005,
             table_learning_rate=0.02,
-            table_decay=_rounded(min(3, max(0.3, 10 * len(rated.unique()) / len(rated)))),
         )
 
     def first_decay(self, data: Dataset) -> float:
         """The guess is lower when users have more likes, since the data then constrains the tables.
         It is also lower for a narrow table, and for a small batch, whose noise shrinks Adam's steps."""
+        if self.loss == "bce":  # items with few ratings are soon memorised
+            rated = torch.cat([data.train[1], data.dislikes["train"][1]])
+            return _rounded(min(3, max(0.8, 10 * len(rated.unique()) / len(rated))))
         likes = data.train.shape[1]
         per_user = likes / int(data.train[0].bincount().count_nonzero())
         noise = math.sqrt(min(self.batch_size or likes, likes) * _SOFTMAX_STEPS / likes)
@@ -100,9 +101,11 @@ class SoftmaxSettings(RankerSettings):
 
 @dataclass(frozen=True)
 class QuickSettings(SoftmaxSettings):
-    """That recipe with one fixed decay, for models whose epochs are too slow to search over."""
+    """That recipe for the published baselines, with one fixed decay and with int16 products."""
 
     table_decay: float | None = bounded(1.0, 0)
+    rounded_products: bool = True
+    rounded_products: bool = True
 
 
 def _rounded(number: float) -> float:

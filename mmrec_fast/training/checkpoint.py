@@ -84,18 +84,23 @@ def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
     ):
         if name in saved["source"] and saved["source"][name] != wanted["source"].get(name):
             return what
-    asked = IMPLIED | saved["settings"] | dict.fromkeys(saved["source"].get("searched", ()))
+    implied = {name: value for name, value in IMPLIED.items() if name in wanted["settings"]}
+    asked = implied | saved["settings"] | dict.fromkeys(saved["source"].get("searched", ()))
     changed = (name for name, value in asked.items() if wanted["settings"].get(name) != value)
     return ", ".join(f"{name}={as_flag_value(name, asked[name])}" for name in changed) or None
 
 
 def resumed_settings(model: str, run: dict[str, Any] | None, path: Path) -> dict[str, Any]:
-    """A job that began under an earlier checkpoint format had other defaults, and keeps them."""
+    """A job that began in an earlier release had other defaults, and keeps them."""
     job = run
     if job is None:
         with contextlib.suppress(OSError, *_DAMAGE), safe_open(path, "pt") as file:
             job = json.loads(file.metadata()["facts"])[1]
-    if job is None or job["model"] != model or "sparse_term" in job["settings"]:
+    if job is None or job["model"] != model or "stop_on" in job["settings"]:
+        return {}
+    if model == "crmman":
+        return NO_TERMS | {"popularity_term": False} | job["settings"]
+    if "sparse_term" in job["settings"]:  # format 3
         return {}
     if "searched" in job["source"]:  # format 2
         return NO_TERMS

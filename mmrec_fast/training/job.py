@@ -95,12 +95,8 @@ class Job:
             raise ValueError(
                 f"{model} needs dates, and a split by them. Name their column with {option('time_column')}."
             )
-        if data.protocol != "top-k" and any(
-            getattr(settings, n) != off for n, off in NO_TERMS.items()
-        ):
-            raise ValueError(
-                f"{', '.join(NO_TERMS)} are for top-k models, and not for the ratings protocol"
-            )
+        if data.protocol != "top-k" and (settings.time_terms or settings.half_life != 0):
+            raise ValueError("time_terms and half_life are for the top-k protocol")
         if not data.is_dated or not issubclass(model_type, Ranker):
             settings = settings.decided(half_life=0.0)
         evaluator = RatingEvaluator if data.dislikes else RankingEvaluator

@@ -56,6 +56,15 @@ def _at_least(baseline: Terms, terms: Terms, finder: TermSearch, job: Job) -> Te
     return max(terms, replace(baseline, **weights), key=finder.objective)
 
 
+def _terms_for_ratings(job: Job, training_set: TrainingSet, model: FittedModel) -> Terms:
+    if issubclass(job.model_type, Baseline):
+        return first_terms(job.model_type)
+    wanted = job.settings.sparse_term or getattr(job.settings, "popularity_term", False)
+    if not (wanted and job.model_type.has_tables):
+        return Terms()
+    return TermSearch(training_set, model.tables, job.settings).for_ratings()
+
+
 def select(
     job: Job, training_set: TrainingSet, checkpoint: Checkpoint
 ) -> tuple[Selection, FittedModel]:
@@ -63,9 +72,7 @@ def select(
     best = search(job, training_set, checkpoint)
     model = restore(job, training_set, best, best.weights)
     if job.data.protocol != "top-k":
-        is_baseline = issubclass(job.model_type, Baseline)
-        terms = first_terms(job.model_type) if is_baseline else Terms()  # type: ignore[arg-type]
-        return Selection(best, terms, {}), model
+        return Selection(best, _terms_for_ratings(job, training_set, model), {}), model
     baselines = _cheap_baselines(job, training_set) if job.reports_baseline else {}
     if issubclass(job.model_type, Baseline):
         terms = TermSearch(training_set, model.tables, job.settings).for_baseline(job.model_type)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from mmrec_fast._runtime.index_map import IndexMap
+from mmrec_fast.data.dataset import no_pairs
 from mmrec_fast.distributed import SINGLE_PROCESS, Shard
 from mmrec_fast.evaluation import Evaluator, make_evaluator
 from mmrec_fast.models import Settings
@@ -28,6 +29,8 @@ _WEIGHTS = (0.0, 0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 32.0, 128.0, 1e4)
 _FIRST_WEIGHT = 0.5
 _LEAST_GAIN = 1.001  # for a term to be worth its cost
 _SCALE_USERS = 64
+# Under the ratings protocol, the AUC plus NDCG@10 that lists as good as popularity's are worth.
+_WORTH_OF_LISTS = 0.015
 
 Objective = Callable[[Terms], float]
 
@@ -68,7 +71,10 @@ class TermSearch:
         data = self.training_set.data
         users = self.training_set.sample_users(wanted)
         evaluator = make_evaluator(
-            {"train": data.train, "valid": wanted[:, users.mask()[wanted[0]]]},
+            {
+                "train": torch.cat([data.train, data.dislikes.get("train", no_pairs())], 1),
+                "valid": wanted[:, users.mask()[wanted[0]]],
+            },
             data.shape,
             ["valid"],
             shard=Shard(SINGLE_PROCESS, users),
@@ -109,6 +115,8 @@ class TermSearch:
         if self.settings.time_terms and view.history.is_dated:
             units |= {"trend": spread, "popularity": spread / 4}
             units["latest"] = float(users.norm(dim=1).mean()) / 2
+        if getattr(self.settings, "popularity_term", False):
+            units["popularity"] = spread
         if self.settings.sparse_term:
             terms = Terms(links=1.0)
             term = sparse_term(
@@ -175,4 +183,25 @@ class TermSearch:
             objective = self.repeat_objective if shape == "repeat_half_life" else self.objective
             if objective is not None:
                 terms = self._shaped(terms, shape, objective)
+        return terms
+
+    def for_ratings(self) -> Terms:
+        """Ratings say nothing of the items that a user passed over, so a model's top 20 can be items
+        that nobody comes across. The terms may raise it as far as popularity's, at a small cost."""
+        training_set, settings = self.training_set, self.settings
+        if not (len(self.users) and training_set.validator.populations["valid"]):
+            return Terms()
+        popular = TermSearch(training_set, training_set.empty_tables(), settings)
+        floor = popular.objective(Terms(popularity=1.0))
+
+        @functools.cache
+        def objective(terms: Terms) -> float:
+            score = training_set.score(self.tables, terms, settings)
+            ratings = training_set.evaluate(training_set.validator, score, [10])["valid"]
+            lists = min(1.0, self.objective(terms) / floor) if floor else 0.0
+            return ratings["auc"] + ratings["ndcg@10"] + _WORTH_OF_LISTS * lists
+
+        terms = Terms()
+        for name in sorted(self._units.keys() & {"links", "popularity"}, reverse=True) * 2:
+            terms = max((replace(terms, **{name: w}) for w in self._weights(name)), key=objective)
         return terms

@@ -15,6 +15,7 @@ from mmrec_fast._runtime.seeding import seeded
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import Model, Settings
 from mmrec_fast.ops import check_faults
+from mmrec_fast.ops.dense import rounded_products
 from mmrec_fast.training.cuda_graphs import CudaGraphRunner
 from mmrec_fast.training.optimizer import MOMENTS, AdamW
 
@@ -87,7 +88,8 @@ class Trainer:
         if self.graph_runner:
             self.graph_runner(self._step, batch)
         else:
-            self._step(batch)
+            with rounded_products(self.settings.rounded_products):
+                self._step(batch)
 
     def _step(self, batch: Tensor) -> None:
         loss, terms = self.model.loss(batch, self.seed), self.model.terms(batch)

@@ -12,7 +12,7 @@ from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import Model
 from mmrec_fast.models.baselines import Baseline
-from mmrec_fast.models.settings import NO_TERMS
+from mmrec_fast.models.settings import IMPLIED
 from mmrec_fast.recommender.run import Run
 from mmrec_fast.recommender.scoring import numbers_of
 from mmrec_fast.recommender.terms import Terms
@@ -38,7 +38,8 @@ def settings_from(start: Run, model: str, model_type: type[Model]) -> dict[str, 
     if start.model != model:
         raise ValueError(f"the run to start from is a {start.model} model, and not {model}")
     # A run from before these settings existed had none of what they turn on.
-    return NO_TERMS | start.settings
+    names = model_type.settings_type.names()
+    return {name: value for name, value in IMPLIED.items() if name in names} | start.settings
 
 
 def usable_terms(terms: Terms, job: Job) -> Terms:
@@ -46,7 +47,8 @@ def usable_terms(terms: Terms, job: Job) -> Terms:
     if issubclass(job.model_type, Baseline):
         return terms
     if not job.settings.time_terms:
-        terms = replace(terms, trend=0.0, popularity=0.0, latest=0.0)
+        popularity = terms.popularity if getattr(job.settings, "popularity_term", False) else 0.0
+        terms = replace(terms, trend=0.0, popularity=popularity, latest=0.0)
     return terms if job.settings.sparse_term else replace(terms, links=0.0, repeats=0.0)
 
 
@@ -113,6 +115,7 @@ def warm_start(
     if (
         start.terms.extra_columns + start.terms.latest
         and start.source.get("events")
+        and start.protocol == "top-k"
         and not job.data.is_dated
     ):
         raise ValueError(

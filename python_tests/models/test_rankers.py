@@ -60,7 +60,7 @@ def trainer_for(data, device, variant):
     name, *changes = variant.split()
     data, given = data_for(variant, data), dict(change.split("=") for change in changes)
     settings = MODELS[name].settings_type.build(
-        {"width": 12, "batch_size": 128} | given, data.protocol
+        {"width": 12, "batch_size": 128, "rounded_products": False} | given, data.protocol
     )
     return Trainer(MODELS[name], TrainingView.of(data), settings, device)
 

@@ -1,10 +1,13 @@
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmrec_fast.ops.dense import linear, matmul, transpose
+from mmrec_fast._runtime import native
+from mmrec_fast.ops.dense import linear, matmul, rounded_products, transpose
 from python_tests.helpers import assert_matches, assert_same_function
 
 
@@ -41,3 +44,36 @@ def test_linear(device, rows, frozen):
         return F.linear((x.double() if frozen else table)[rows or slice(None)], weight, bias)
 
     assert_same_function(ours, twin, [torch.randn(5, 21), torch.randn(5), x][: 3 - frozen], device)
+
+
+@pytest.mark.parametrize("isa", native.CPU_KERNELS)
+@given(*[st.integers(24, 700)] * 3, st.booleans(), st.booleans())
+def test_a_rounded_product_is_within_its_bound_at_any_scale(isa, m, k, n, transposed, picks_rows):
+    a = torch.randn(m, k) * torch.logspace(-9, 9, m)[:, None]
+    b, addend = torch.randn(k, n) * torch.logspace(3, -3, n), torch.randn(1, n) * 1e-12
+    a[0], b[:, 1], a[2], b[:, 2] = 0, 0, 1, 1  # ones give the largest sum of whole numbers
+    rows = torch.randperm(k if transposed else m) if picks_rows else None
+    with mock.patch.dict(native.BACKENDS, cpu=native.cpu_backend(isa)), rounded_products():
+        got = matmul(a.T if transposed else a, b, transposed=transposed, rows=rows, addend=addend)
+    if picks_rows:
+        a, b = (a, b[rows]) if transposed else (a[rows], b)
+    errors = (got - (a.double() @ b.double() + addend)).abs()
+    assert (errors <= 5e-4 * a.double().norm(dim=1)[:, None] * b.norm(dim=0) + 1e-18).all()
+    assert not torch.equal(got, matmul(a, b, addend=addend))
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_rounded_product_passes_on_what_is_not_finite(bad):
+    a, b = torch.randn(30, 40), torch.randn(40, 50)
+    a[3, 7] = b[9, 11] = bad
+    with rounded_products():
+        assert torch.equal(matmul(a, b).isfinite(), (a @ b).isfinite())
+
+
+def test_a_rounded_product_has_the_same_bits_at_any_thread_count(set_threads):
+    a, b, results = torch.randn(3000, 40), torch.randn(3000, 70), []
+    for threads in (1, 3):
+        set_threads(threads)
+        with rounded_products():
+            results.append(matmul(a, b, transposed=True))
+    assert torch.equal(*results)

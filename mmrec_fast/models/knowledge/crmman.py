@@ -13,7 +13,7 @@ from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.features.co_occurrence import entity_graph
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.models.base import Model, UserTable
+from mmrec_fast.models.base import Model
 from mmrec_fast.models.knowledge.semantic import FrozenContent, TunedText
 from mmrec_fast.models.settings import Settings, bounded
 from mmrec_fast.nn import GraphAttention, NeighborSampler, TwoViewEncoder
@@ -30,10 +30,11 @@ class CRMMANSettings(Settings):
         "history": 10,
         "whole_history": False,
         "like_rate": False,
-        "user_vectors": False,
         "pointwise_weight": 0.0,
         "uniform_weight": 0.0,
         "item_bias": False,
+        "sparse_term": False,
+        "popularity_term": False,
         "batch_size": 16,
         "positives": 1,
         "learning_rate": 1e-4,
@@ -43,6 +44,7 @@ class CRMMANSettings(Settings):
         "averaging": 0.0,
     }
 
+    RATINGS: ClassVar[dict[str, Any]] = {}
     SPACE: ClassVar[dict[str, str]] = {
         "learning_rate": "0.0005:0.02",
         "table_decay": "0.1:5",
@@ -76,12 +78,15 @@ class CRMMANSettings(Settings):
     history: int = bounded(30, 1, 512)
     whole_history: bool = True
     like_rate: bool = True
-    user_vectors: bool = True  # an ID vector for each trained user, added to what its history gives
 
     positives: int = bounded(16, 1)
     negatives: int = bounded(4, 1)
     pointwise_weight: float = bounded(1.0, 0)
     uniform_weight: float = bounded(0.25, 0)
+
+    # What is added to the score after training, each as far as validation supports it.
+    sparse_term: bool = True
+    popularity_term: bool = True
 
     def for_data(self, data: Dataset) -> Self:
         """Items with a few entities each, such as an author and a publisher, seldom share two.
@@ -171,12 +176,8 @@ class CRMMAN(Model):
         )
         joined = self.semantic and self.structure and s.aggregator == "concat"
         drawn = None if s.whole_history else s.history
-        width = s.width * (2 if joined else 1)
-        self.user_vectors = (
-            UserTable.from_pretrained(torch.zeros(data.shape[0], width), freeze=False) if s.user_vectors else None
-        )
         self.users = TwoViewEncoder(
-            width,
+            s.width * (2 if joined else 1),
             s.heads,
             s.dropout,
             s.views == "both",
@@ -202,8 +203,7 @@ class CRMMAN(Model):
 
     def tables(self) -> tuple[Tensor, Tensor]:
         items = self.items()
-        users = self.users(self.liked.required_graph, self.disliked.required_graph, items)
-        return users + F.pad(self.user_vectors.weight, (0, 2)) if self.user_vectors else users, items
+        return self.users(self.liked.required_graph, self.disliked.required_graph, items), items
 
     def user_encoder(self) -> TwoViewEncoder:
         return self.users
@@ -234,8 +234,6 @@ class CRMMAN(Model):
             sampler.required_graph.degrees()[users] for sampler in (self.liked, self.disliked)
         )
         vectors = self.users.encode_samples(items, [liked, disliked], likes, dislikes)
-        if self.user_vectors:
-            vectors = vectors + F.pad(take(self.user_vectors.weight, users), (0, 2))
         up, down, others = (
             (take(items, t.clamp_min(0)) * vectors[:, None]).sum(2)
             for t in (positives, negatives, uniform)

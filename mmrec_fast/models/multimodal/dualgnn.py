@@ -1,7 +1,7 @@
 """DualGNN (Wang et al., 2021): LightGCN per modality, and a graph of similar users."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import ContentSettings, Projection
 from mmrec_fast.models.ranker import Output, Ranker
-from mmrec_fast.models.ranker_settings import QuickSettings
+from mmrec_fast.models.ranker_settings import LossName, QuickSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import SpMM
 from mmrec_fast.ops import normalize, propagate_bipartite
@@ -19,6 +19,10 @@ from mmrec_fast.ops import normalize, propagate_bipartite
 
 @dataclass(frozen=True)
 class DualGNNSettings(QuickSettings, ContentSettings):
+    BPR_RATE: ClassVar[float] = 1e-3
+
+    loss: LossName = "bpr"
+    table_decay: float | None = bounded(0.0, 0)
     layers: int = bounded(2, 0)
     similar_users: int = bounded(10, 1)
 

@@ -21,10 +21,12 @@ from mmrec_fast.ops import contrastive_loss, propagate_bipartite, sample_neighbo
 @dataclass(frozen=True)
 class SLMRecSettings(QuickSettings, ContentSettings):
     PAPER: ClassVar[dict[str, Any]] = QuickSettings.PAPER | {"loss": "in_batch"}
+    BPR_RATE: ClassVar[float] = 2e-3
 
     loss: Literal["bpr", "softmax", "bce", "in_batch"] = "in_batch"  # type: ignore[assignment]
+    table_decay: float | None = bounded(0.0, 0)
     layers: int = bounded(3, 0)
-    temperature: float = bounded(0.2, 0.001)
+    temperature: float = bounded(0.5, 0.001)
     task: Literal["alignment", "dropout", "masking"] = "alignment"
     task_weight: float = bounded(0.01, 0)
     task_temperature: float = bounded(1.0, 0.001)
