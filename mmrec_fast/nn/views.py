@@ -12,6 +12,7 @@ from mmrec_fast.ops import sample_neighbors
 
 LONGEST_HISTORY = 512  # a longer one is sampled down, since attention costs its square
 _WEIGHTS_AT_ONCE = 1 << 20
+_USUAL_LOG_COUNT = 3.5
 
 
 def _dropout(x: Tensor, rate: float) -> Tensor:
@@ -57,8 +58,12 @@ class TwoViewEncoder(nn.Module):
         dislikes: bool = True,
         like_rate: bool = True,
         history: int | None = None,
+        counts: bool = False,
     ) -> None:
-        """`history` is how many items to draw for each view in `forward`; None takes them all."""
+        """`history` is how many items to draw for each view in `forward`; None takes them all.
+
+        With `counts`, the user's numbers of likes and of dislikes scale the views, and add a vector.
+        """
         super().__init__()
         if width % heads:
             raise ValueError(f"heads must divide the item vector's width, {width}, got {heads}")
@@ -68,13 +73,21 @@ class TwoViewEncoder(nn.Module):
             "dislikes": dislikes,
             "like_rate": like_rate,
             "history": history,
+            "counts": counts,
         }
         self.views = nn.ModuleList(_View(width, heads, dropout) for _ in range(1 + dislikes))
         self.view_weights = nn.Parameter(torch.tensor([1.0, -1.0][: 1 + dislikes]))
         self.rate = nn.Parameter(torch.tensor([1.0, 0.0])) if like_rate else None
+        self.from_counts = nn.Parameter(torch.zeros(3, width + len(self.views))) if counts else None
 
     def _rows(self, views: list[Tensor], likes: Tensor, dislikes: Tensor) -> Tensor:
-        vectors = (torch.stack(views, 2) * self.view_weights).sum(2)
+        weights, shift = self.view_weights, views[0].new_zeros(())
+        if self.from_counts is not None:
+            logs = torch.stack([likes, dislikes], 1).to(shift.dtype).log1p() - _USUAL_LOG_COUNT
+            learned = F.pad(logs, (0, 1), value=1) @ self.from_counts
+            shift, scales = learned.split([views[0].shape[1], len(views)], 1)
+            weights = weights * 2 * scales.sigmoid()[:, None]
+        vectors = (torch.stack(views, 2) * weights).sum(2) + shift
         bias = vectors.new_zeros(len(vectors))
         if self.rate is not None:
             bias = self.rate[0] * ((likes + 1) / (dislikes + 1)).log() + self.rate[1]

@@ -30,6 +30,7 @@ class CRMMANSettings(Settings):
         "history": 10,
         "whole_history": False,
         "like_rate": False,
+        "history_counts": False,
         "pointwise_weight": 0.0,
         "uniform_weight": 0.0,
         "item_bias": False,
@@ -78,6 +79,7 @@ class CRMMANSettings(Settings):
     history: int = bounded(30, 1, 512)
     whole_history: bool = True
     like_rate: bool = True
+    history_counts: bool = True
 
     positives: int = bounded(16, 1)
     negatives: int = bounded(4, 1)
@@ -183,6 +185,7 @@ class CRMMAN(Model):
             s.views == "both",
             s.like_rate,
             drawn,
+            s.history_counts,
         )
 
     def items(self, chosen: Tensor | None = None) -> Tensor:
