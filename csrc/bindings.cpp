@@ -145,10 +145,10 @@ void bind_kernels(py::module_& module) {
             csr(indptr, excluded), rows.as<int64_t>(), -1, scores, indices});
   });
   def("topk_scan", [](K k, C c, View queries, View items, View indptr, View excluded, View rows,
-                      View scores, View indices) {
+                      View scores, View indices, View among) {
     return cpu_only(k.topk_scan)(
         c, {queries, items, nullptr, nullptr, nullptr, csr(indptr, excluded), rows.as<int64_t>(),
-            -1, scores, indices});
+            -1, scores, indices, among});
   });
   // Only a search for every row can use the symmetry.
   def("knn", [](K k, C c, View queries, int64_t first, View x, View norms, View weights,
@@ -218,16 +218,16 @@ void bind_kernels(py::module_& module) {
     cpu_only(k.most_shared)(c, {csr(indptr, indices), csr(t_indptr, t_indices),
                                 csr(recount_indptr, recount_indices), least, out});
   });
-  def("sparse_topk",
-      [](K k, C c, Views history, Views links, Views direct, View rows, int64_t columns,
-         View positions, Views exclude, View exclude_rows, Views dense, View scores, View indices) {
-        exclude.resize(2);
-        dense.resize(4);
-        cpu_only(k.sparse_topk)(c, {sparse_rows(history), sparse_rows(links), sparse_rows(direct),
-                                    rows.as<int64_t>(), columns, positions.as<int64_t>(),
-                                    csr(exclude[0], exclude[1]), exclude_rows.as<int64_t>(),
-                                    dense[0], dense[1], dense[2], dense[3], scores, indices});
-      });
+  def("sparse_topk", [](K k, C c, Views history, Views links, Views direct, View rows,
+                        int64_t columns, View positions, View offered, Views exclude,
+                        View exclude_rows, Views dense, View scores, View indices) {
+    exclude.resize(2);
+    dense.resize(4);
+    cpu_only(k.sparse_topk)(
+        c, {sparse_rows(history), sparse_rows(links), sparse_rows(direct), rows.as<int64_t>(),
+            columns, positions.as<int64_t>(), offered.as<uint8_t>(), csr(exclude[0], exclude[1]),
+            exclude_rows.as<int64_t>(), dense[0], dense[1], dense[2], dense[3], scores, indices});
+  });
   def("uniforms",
       [](K k, C c, View seed, View out) { k.rows(c, Uniforms{seed.as<int64_t>(), out}); });
   def("add_normalized",

@@ -14,6 +14,7 @@ ROOT = Path(mmrec_fast.__file__).parent
 ORDER = [
     "__main__",
     "cli",
+    "server",
     "studies",
     "training",
     "recommender",

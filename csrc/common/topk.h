@@ -54,6 +54,7 @@ struct Search {
   int64_t first_item;  // -1, or the queries are the items from it on: score by cosine, skip oneself
   View scores;
   View indices;
+  View among = {};  // optional, for the scan alone: the only rows of `items` to look at
 
   MMREC_SHARED bool neighbors() const { return first_item >= 0; }
   MMREC_SHARED int k() const { return static_cast<int>(lesser(scores.cols, items.rows)); }

@@ -29,21 +29,28 @@ struct alignas(64) Best {
   }
 };
 
+template <class T>
+MMREC_INLINE T squares_of(const T* const* rows, int count, int64_t width) {
+  Vec<T> sums[4] = {};
+  for (int r = 0; r < count; ++r) {
+    const T* x = rows[r];
+    int64_t c = 0;
+    for (; c + 4 * kLanes<T> <= width; c += 4 * kLanes<T>) {
+      for (int v = 0; v < 4; ++v)
+        sums[v] += load(x + c + v * kLanes<T>) * load(x + c + v * kLanes<T>);
+    }
+    for (; c < width; c += kLanes<T>) {
+      const Vec<T> rest = load_first(x + c, lesser<int64_t>(kLanes<T>, width - c));
+      sums[0] += rest * rest;
+    }
+  }
+  return sum_lanes<T>(sums[0] + sums[1] + sums[2] + sums[3]);
+}
+
 // No less than the length of `count` numbers, even if their squares underflow. Infinite or NaN
 // where their products could overflow, so that nothing is ruled out.
 template <class T>
-MMREC_INLINE T length_bound(const T* x, int64_t count) {
-  Vec<T> sums[4] = {};
-  int64_t c = 0;
-  for (; c + 4 * kLanes<T> <= count; c += 4 * kLanes<T>) {
-    for (int v = 0; v < 4; ++v)
-      sums[v] += load(x + c + v * kLanes<T>) * load(x + c + v * kLanes<T>);
-  }
-  for (; c < count; c += kLanes<T>) {
-    const Vec<T> rest = load_first(x + c, lesser<int64_t>(kLanes<T>, count - c));
-    sums[0] += rest * rest;
-  }
-  const T squares = sum_lanes<T>(sums[0] + sums[1] + sums[2] + sums[3]);
+MMREC_INLINE T length_bound(T squares, int64_t count) {
   return std::sqrt(4 * squares + 4 * (count + 1) * std::numeric_limits<T>::min());
 }
 
@@ -69,7 +76,9 @@ class Scan {
         padded_(round_up(queries_, kStep)),
         width_(search.items.cols),
         k_(search.k()),
-        threads_(threads_for(context, search.items.rows * width_ * (3 + queries_) / 64)),
+        among_(search.among.as<int64_t>()),
+        count_(among_ ? search.among.rows : search.items.rows),
+        threads_(threads_for(context, count_ * width_ * (3 + queries_) / 64)),
         heaps_(threads_ * queries_ * k_),
         best_(threads_ * queries_),
         columns_(padded_ * width_),
@@ -79,20 +88,19 @@ class Scan {
     for (int t = 0; t < threads_; ++t) std::fill_n(floors_of(t), queries_, -INFINITY);
     for (int64_t q = 0; q < queries_; ++q) {
       const T* query = search.queries.row<T>(q);
-      errors_[q] = (width_ + 4) * std::numeric_limits<T>::epsilon() * length_bound(query, width_);
+      errors_[q] = (width_ + 4) * std::numeric_limits<T>::epsilon() *
+                   length_bound(squares_of(&query, 1, width_), width_);
       for (int64_t c = 0; c < width_; ++c)
         columns_[(q / kStep * width_ + c) * kStep + q % kStep] = query[c];
     }
   }
 
   bool run() {
-    parallel_ranges(threads_, search_.items.rows, kScanItems,
-                    [&](int64_t begin, int64_t end, int thread) {
-                      for (int64_t first = begin; first < end && finite_; first += kTile) {
-                        tile(thread, first, lesser<int64_t>(kTile, end - first),
-                             first + 2 * kTile <= search_.items.rows);
-                      }
-                    });
+    parallel_ranges(threads_, count_, kScanItems, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t first = begin; first < end && finite_; first += kTile) {
+        tile(thread, first, lesser<int64_t>(kTile, end - first), first + 2 * kTile <= count_);
+      }
+    });
     for (int64_t q = 0; q < queries_; ++q) finish(q);
     return finite_;
   }
@@ -100,12 +108,20 @@ class Scan {
  private:
   T* floors_of(int thread) { return floors_.data() + thread * (padded_ + 64); }
 
+  int64_t item_at(int64_t place) const { return among_ ? among_[place] : place; }
+
   void tile(int thread, int64_t first, int count, bool more) {
     const int64_t width = width_;
     const T* rows[kTile];
-    for (int r = 0; r < kTile; ++r) rows[r] = search_.items.row<T>(first + lesser(r, count - 1));
-    if (more && 4 * queries_ > kStep) prefetch(rows[0] + kTile * width, kTile * width * sizeof(T));
-    const T length = length_bound(rows[0], count * width), *floors = floors_of(thread);
+    for (int r = 0; r < kTile; ++r)
+      rows[r] = search_.items.row<T>(item_at(first + lesser(r, count - 1)));
+    for (int r = 0; more && (among_ || 4 * queries_ > kStep) && r < kTile; ++r) {
+      prefetch(search_.items.row<T>(item_at(first + kTile + r)), width * sizeof(T));
+    }
+    const bool adjacent = rows[count - 1] == rows[0] + (count - 1) * width;
+    const T squares =
+        adjacent ? squares_of(rows, 1, count * width) : squares_of(rows, count, width);
+    const T length = length_bound(squares, count * width), *floors = floors_of(thread);
     const T tiny = (width + 1) * std::numeric_limits<T>::min();  // for products that underflow
     if (4 * queries_ <= kStep) {
       for (int64_t q = 0; q < queries_; ++q) {
@@ -114,7 +130,7 @@ class Scan {
               dots(rows + r, search_.queries.row<T>(q)) + (errors_[q] * length + tiny);
           if (all_below<T>(upper, splat(floors[q]))) continue;
           for (int lane = 0; lane < lesser(kStep, count - r); ++lane) {
-            if (!(upper[lane] < floors[q])) rescore(thread, q, first + r + lane);
+            if (!(upper[lane] < floors[q])) rescore(thread, q, item_at(first + r + lane));
           }
         }
       }
@@ -136,7 +152,7 @@ class Scan {
       for (int r = 0; r < count; ++r) {
         if (all_below<T>(uppers[r], load(floors + q))) continue;
         for (int lane = 0; lane < lesser<int64_t>(kStep, queries_ - q); ++lane) {
-          if (!(uppers[r][lane] < floors[q + lane])) rescore(thread, q + lane, first + r);
+          if (!(uppers[r][lane] < floors[q + lane])) rescore(thread, q + lane, item_at(first + r));
         }
       }
     }
@@ -187,6 +203,8 @@ class Scan {
 
   const Search& search_;
   const int64_t queries_, padded_, width_, k_;
+  const int64_t* among_;  // ascending
+  const int64_t count_;
   const int threads_;
   std::vector<Scored> heaps_;
   std::vector<Best> best_;

@@ -48,7 +48,7 @@ class Query {
     if (has_dense && bound.item >= 0 && kBetter(bound, s_.heap[0])) {
       for_support([&](int32_t, int64_t item) { s_.done[item] = 1; });
       for (int64_t item = 0; item < job_.items.rows; ++item) {
-        if (!s_.done[item]) offer(item, inner_product(item));
+        if (!s_.done[item] && job_.offers(item)) offer(item, inner_product(item));
       }
     }
     write();
@@ -88,7 +88,7 @@ class Query {
     for (int64_t i = 0; i < support_size_; ++i) {
       const int32_t column = s_.support[i];
       const int64_t item = job_.positions ? job_.positions[column] : column;
-      if (item >= 0) body(column, item);
+      if (job_.offers(item)) body(column, item);
     }
   }
 

@@ -11,6 +11,9 @@ _EXTRAS = {
     "optuna": "tune",
     "faiss": "ann",
     "matplotlib": "plot",
+    "pandas": "pandas",
+    "fastapi": "serve",
+    "uvicorn": "serve",
 }
 
 

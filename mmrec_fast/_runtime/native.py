@@ -16,7 +16,15 @@ except ModuleNotFoundError as error:
 os.register_at_fork(before=extension.stop_threads)
 
 # In the order of DType in csrc/common/views.h.
-DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int32, torch.int64)
+DTYPES = (
+    torch.float32,
+    torch.float64,
+    torch.float16,
+    torch.bfloat16,
+    torch.int32,
+    torch.int64,
+    torch.bool,
+)
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 
 CPU_KERNELS: dict[str, Any] = dict(extension.cpu_kernels())

@@ -9,8 +9,8 @@ _on_command_line = ContextVar("on_command_line", default=False)
 
 
 @contextlib.contextmanager
-def spelling_flags() -> Iterator[None]:
-    token = _on_command_line.set(True)
+def spelling_flags(enabled: bool = True) -> Iterator[None]:
+    token = _on_command_line.set(enabled)
     try:
         yield
     finally:

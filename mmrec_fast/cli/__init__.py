@@ -8,7 +8,7 @@ import typer
 
 from mmrec_fast._runtime.launch import is_main_process
 from mmrec_fast._runtime.spelling import spelling_flags
-from mmrec_fast.cli import about, serve, study, train
+from mmrec_fast.cli import about, runs, serve, study, train
 from mmrec_fast.cli.printing import printable
 
 app = typer.Typer(
@@ -22,11 +22,12 @@ app = typer.Typer(
 COMMANDS = (
     train.demo,
     train.train,
-    serve.recommend,
-    serve.similar,
-    serve.export,
-    serve.add_items,
-    serve.evaluate,
+    runs.recommend,
+    runs.similar,
+    serve.serve,
+    runs.export,
+    runs.add_items,
+    runs.evaluate,
     study.tune,
     study.compare,
     about.info,

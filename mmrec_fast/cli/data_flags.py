@@ -52,6 +52,10 @@ def _loader(
         list[str] | None,
         o.text("A column of entities. Repeat for several.", "COLUMN[:SEPARATOR]"),
     ] = None,
+    keep_column: Annotated[
+        list[str] | None,
+        o.text("A column to filter on when serving. Repeat for several.", "COLUMN[:SEPARATOR]"),
+    ] = None,
     triples: Annotated[Path | None, o.text("A table of head, relation and tail.", "FILE")] = None,
     entity_links: Annotated[
         Path | None, o.text("A table of item and entity, for --triples.", "FILE")

@@ -1,5 +1,6 @@
 """Commands that train."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -93,9 +94,10 @@ def demo(
 ) -> None:
     """Train on a generated shop, and print metrics and recommendations."""
     from mmrec_fast.data.shop import generate_shop
+    from mmrec_fast.data.shop_catalogue import with_catalogue
     from mmrec_fast.training import fit
 
-    shop = generate_shop()
+    shop = with_catalogue(generate_shop())
     sizes = "{users:,} shoppers, {items:,} items, {train:,} purchases".format(**shop.counts)
     print(f"A generated shop: {sizes} to learn from", flush=True)
     rec = fit(o.DEFAULT_MODEL, shop, out=out, overwrite=overwrite, device=device, epochs=10)
@@ -107,3 +109,6 @@ def demo(
         bought = [shop.item_ids[item] for item in shop.train[1, shop.train[0] == user][:3]]
         rows.append([shop.user_ids[user], ", ".join(bought), ", ".join(items)])
     print_table(["shopper", "bought, among others", "recommended"], rows)
+    folder = shlex.quote(str(out or "runs/demo"))
+    steps = "" if out else f"mmrec-fast demo --out {folder} && "
+    print(f"\nTo look at it in a browser: {steps}mmrec-fast serve {folder}")

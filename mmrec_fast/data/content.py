@@ -40,10 +40,11 @@ class Content:
 
 def read_content(reader: Reader, options: DataOptions, item_table: Table | None) -> Content:
     """`item_table` is from `open_items`."""
-    if item_table is None and (options.text or options.image or options.title or options.entity):
+    named = (options.text, options.image, options.title, options.entity, options.keep_column)
+    if item_table is None and any(named):
         raise ValueError(
-            f"{option('text')}, {option('image')}, {option('entity')} and {option('title')} name "
-            f"columns of an item table. Give it with {option('items')}."
+            f"{option('text')}, {option('image')}, {option('entity')}, {option('title')} and "
+            f"{option('keep_column')} name columns of an item table. Give it with {option('items')}."
         )
     content = Content(None if item_table is None else read_items(reader, item_table, options))
     row_ids = content.table.row_ids if content.table else None

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.cache import digest
+from mmrec_fast.data.catalogue import Catalogue
 from mmrec_fast.data.interactions import SPLIT_NAMES, Interactions
 from mmrec_fast.data.options import DataOptions
 
@@ -48,11 +49,14 @@ class Dataset:
     split: str = "given"  # or how it was made: time, user-time, random, last or cold
     min_rating: float | None = None  # the lowest rating that counted as a like
     titles: dict[str, str] = field(default_factory=dict)
+    catalogue: Catalogue = field(default_factory=Catalogue, kw_only=True)
     # Under the ratings protocol, each split's dislikes. The splits themselves are then its likes.
     dislikes: dict[str, Tensor] = field(default_factory=dict)
     entities: Tensor = field(default_factory=no_pairs)  # pairs of an item and an entity's number
     # The knowledge graph, as 3 × n heads, relations and tails. Its first nodes are the items.
-    triples: Tensor = field(default_factory=lambda: torch.empty(3, 0, dtype=torch.int64))
+    triples: Tensor = field(
+        default_factory=lambda: torch.empty(3, 0, dtype=torch.int64), kw_only=True
+    )
     # What `load_dataset` read, and how, so that it can be split again under another protocol.
     interactions: Interactions | None = None
     cuts: tuple[float, float] | None = None  # of a time split: where validation and the test begin

@@ -13,12 +13,14 @@ import torch
 
 from mmrec_fast._runtime.pages import MAPPED_FROM_BYTES, paged_rows
 from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.catalogue import Catalogue, Column, Pictures
 from mmrec_fast.data.content import Content, read_content
 from mmrec_fast.data.dataset import Dataset, Modality, no_pairs
+from mmrec_fast.data.features.thumbnails import thumbnails
 from mmrec_fast.data.features.vectors import Vectors
 from mmrec_fast.data.ids import in_order
 from mmrec_fast.data.interactions import Interactions, report_dropped
-from mmrec_fast.data.io.items import open_items
+from mmrec_fast.data.io.items import ItemTable, open_items
 from mmrec_fast.data.io.log import read_interactions
 from mmrec_fast.data.io.mmrec import mmrec_files, read_mmrec_features
 from mmrec_fast.data.io.sources import is_path, log_sources, unused_neighbours
@@ -135,7 +137,20 @@ def _clean(rows: Interactions, options: DataOptions) -> Interactions:
     return rows
 
 
-def _catalogue(
+def _kept_of(table: ItemTable | None, item_ids: list[str]) -> Catalogue:
+    if table is None:
+        return Catalogue()
+    columns = {
+        name: Column(separator).updated(
+            {n: cells[item] for n, item in enumerate(item_ids) if item in cells}
+        )
+        for (name, separator), cells in table.kept.items()
+    }
+    paths = {n: table.images[item] for n, item in enumerate(item_ids) if item in table.images}
+    return Catalogue(columns, Pictures().updated(thumbnails(paths)))
+
+
+def _item_ids(
     log_items: list[str], content: Content, numbered: list[str], filtered: bool
 ) -> list[str]:
     """The log's items, and those that have no interaction yet but can be placed by their content."""
@@ -207,7 +222,7 @@ def load_unsplit(source: Any, options: DataOptions) -> Dataset:
             f"{option('image')} or {option('features')}"
         )
 
-    item_ids = _catalogue(log_items, content, numbered, filtered=options.core > 0)
+    item_ids = _item_ids(log_items, content, numbered, filtered=options.core > 0)
     if neighbors and item_ids != numbered:
         log.info(
             "The items are not those of the given kNN graphs, so the graphs come from the features"
@@ -232,6 +247,7 @@ def load_unsplit(source: Any, options: DataOptions) -> Dataset:
         titles={item: table.titles[item] for item in item_ids if item in table.titles}
         if table
         else {},
+        catalogue=_kept_of(table, item_ids),
         entities=numbered_entities([*attributes, *content.triples.attributes()], item_ids),
         triples=numbered_triples(attributes, content.triples, item_ids),
         interactions=rows.numbered_by(user_ids, item_ids),

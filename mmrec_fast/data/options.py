@@ -50,6 +50,7 @@ class DataOptions:
     text: Sequence[str] = ()
     image: str | None = None
     entity: Sequence[str] = ()  # each COLUMN or COLUMN:SEPARATOR
+    keep_column: Sequence[str] = ()  # to filter on when serving; each as in `entity`
     triples: Any = None  # a table of head, relation and tail
     entity_links: Any = None  # a table of item and entity, where the triples have their own IDs
     text_encoder: str = TEXT_ENCODER
@@ -59,7 +60,7 @@ class DataOptions:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():  # a column's number is its name
-            if name in ("text", "entity"):
+            if name in ("text", "entity", "keep_column"):
                 object.__setattr__(
                     self, name, tuple(map(str, [value] if isinstance(value, str | int) else value))
                 )

@@ -105,7 +105,6 @@ class QuickSettings(SoftmaxSettings):
 
     table_decay: float | None = bounded(1.0, 0)
     rounded_products: bool = True
-    rounded_products: bool = True
 
 
 def _rounded(number: float) -> float:

@@ -19,6 +19,7 @@ IMPLIED: dict[str, Any] = NO_TERMS | {
     "stop_on": "auto",
     "rounded_products": False,
     "popularity_term": False,
+    "history_counts": False,
 }
 
 

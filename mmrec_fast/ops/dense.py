@@ -13,7 +13,6 @@ from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.ops.library import Backward, define
 
-
 _is_rounding = ContextVar("is_rounding", default=False)
 
 

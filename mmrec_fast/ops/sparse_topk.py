@@ -11,7 +11,7 @@ from torch import Tensor
 from mmrec_fast._runtime import native
 from mmrec_fast.graph import Graph
 from mmrec_fast.graph.storage import indptr_of
-from mmrec_fast.ops.topk import topk
+from mmrec_fast.ops.topk import topk, topk_among
 
 # A longer top of the inner products bounds the other items more tightly.
 _EXTRA_DENSE_RESULTS = 12
@@ -35,6 +35,12 @@ class SparseRows(NamedTuple):
 
         parts = (self.values.numpy(), self.indices.numpy(), self.indptr.numpy())
         return csr_matrix(parts, shape=(len(self.indptr) - 1, columns))
+
+    def row(self, number: int) -> Self:
+        """One row, as a matrix of its own."""
+        bounds = self.indptr[number : number + 2]
+        own = slice(*bounds.tolist())
+        return type(self)(bounds - bounds[0], self.indices[own], self.values[own])
 
     def with_empty_rows(self, count: int) -> Self:
         return self._replace(indptr=torch.cat([self.indptr, self.indptr[-1:].expand(count)]))
@@ -80,12 +86,13 @@ def _run(
     positions: Tensor | None = None,
     exclude: Graph | None = None,
     exclude_rows: Tensor | None = None,
+    offered: Tensor | None = None,
     dense: tuple[Tensor, ...] = (),
 ) -> tuple[Tensor, Tensor]:
     scores, indices = torch.empty(len(rows), k), torch.empty(len(rows), k, dtype=torch.int64)
     mask = [] if exclude is None else [exclude._indptr.cpu(), exclude._indices.cpu()]
     matrices = ([*matrix] if matrix else [] for matrix in term)
-    inputs = (*matrices, rows.cpu().contiguous(), columns, positions, mask)
+    inputs = (*matrices, rows.cpu().contiguous(), columns, positions, offered, mask)
     exclude_rows = None if exclude_rows is None else exclude_rows.cpu().contiguous()
     on_cpu = [x.cpu().contiguous() for x in dense]
     native.cpu_only_backend().run(
@@ -123,6 +130,30 @@ def sparse_topk(
         dense=(queries, items, *top),
     )
     return scores.to(queries.device), indices.to(queries.device)
+
+
+def merged_topk(
+    queries: Tensor,
+    items: Tensor,
+    k: int,
+    offered: Tensor | None,
+    exclude: Graph | None,
+    term: SparseTerm | None,
+    rows: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """For serving, on the CPU: the top k of the items that a mask offers, or of all of them. Query q
+    takes row `rows[q]` of `exclude` and of the term, either of which may be absent."""
+    wanted = k if term is None else k + _EXTRA_DENSE_RESULTS
+    if offered is None:
+        top = topk(queries, items, wanted, exclude, rows=None if exclude is None else rows)
+    else:
+        top = topk_among(queries, items, wanted, offered, exclude, rows)
+    if term is None:
+        return top
+    dense = (queries, items, *top)
+    return _run(
+        term, rows, len(items), k, exclude=exclude, exclude_rows=rows, offered=offered, dense=dense
+    )
 
 
 def term_topk(

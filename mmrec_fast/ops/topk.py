@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.ops.library import define
 from mmrec_fast.ops.search import find_copies, measure, results, searchable
@@ -15,6 +17,7 @@ from mmrec_fast.ops.search import find_copies, measure, results, searchable
 _SCAN_QUERIES = 96
 _SCAN_RESULTS = 128
 _SCAN_NUMBERS_PER_RESULT = 2000
+_MOST_QUERIES_WITHOUT_A_COPY = 1024
 
 
 def _most_excluded(rows: Tensor, items: int, indptr: Tensor | None, excluded: Tensor | None) -> int:
@@ -46,7 +49,7 @@ def _topk(
     # The scan gives up on what is not finite, which the path below then names.
     most_results = _SCAN_RESULTS + items.numel() // _SCAN_NUMBERS_PER_RESULT
     scan_is_faster = count <= _SCAN_QUERIES and count * k <= most_results and not backend.is_cuda
-    if scan_is_faster and backend.run("topk_scan", device, queries, items, *rest):
+    if scan_is_faster and backend.run("topk_scan", device, queries, items, *rest, None):
         return scores, indices
 
     query_norms, _ = measure("queries", queries)
@@ -90,3 +93,29 @@ def topk(
         raise ValueError("rows= picks rows of exclude=, but got no exclude")
     queries, items = searchable("queries", queries, dtype), searchable("items", items, dtype)
     return _op(queries, items, k, indptr, excluded, rows)
+
+
+def topk_among(
+    queries: Tensor, items: Tensor, k: int, offered: Tensor, exclude: Graph | None, rows: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`topk` of the items that a mask offers, for checked float32 tables on the CPU.
+
+    The scan reads those rows where they lie. Only for many queries are they worth a copy.
+    """
+    among = torch.from_numpy(np.flatnonzero(offered.numpy()))
+    scores, indices = results(queries, k)
+    if not len(among) or not len(queries):
+        return scores.fill_(-torch.inf), indices.fill_(-1)
+    if len(queries) <= _MOST_QUERIES_WITHOUT_A_COPY:
+        mask = (None, None) if exclude is None else (exclude._indptr, exclude._indices)
+        tables = (queries.contiguous(), items.contiguous())
+        if native.cpu_only_backend().run(
+            "topk_scan", items.device, *tables, *mask, rows, scores, indices, among
+        ):
+            return scores, indices
+    subset = IndexMap(among, len(items))
+    if exclude is not None:
+        pairs = renumber(torch.stack(exclude.edges_of(rows)), columns=subset)
+        exclude = Graph.from_pairs(pairs, (len(queries), len(among)), norm=None)
+    scores, places = topk(queries, subset.select(items), k, exclude)
+    return scores, among[places].where(places >= 0, -1)

@@ -1,8 +1,10 @@
-"""Adds items to a run. Their content is checked against the run, and encoded as the run's was."""
+"""Adds items to a run, and updates them. Their content is encoded as the run's was."""
 
+import json
+import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,16 +13,20 @@ from torch.nn.functional import pad
 
 from mmrec_fast.data.content import read_content
 from mmrec_fast.data.features.encoders import encode_images, encode_texts
+from mmrec_fast.data.features.thumbnails import thumbnails
 from mmrec_fast.data.features.vectors import Vectors, checked
 from mmrec_fast.data.ids import canonical_id, in_order, is_null
 from mmrec_fast.data.interactions import report_dropped
-from mmrec_fast.data.io.items import open_items
-from mmrec_fast.data.io.tables import reading
+from mmrec_fast.data.io.columns import find
+from mmrec_fast.data.io.items import listed, open_items
+from mmrec_fast.data.io.tables import Table, reading
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.recommender.new_items import Placement
 from mmrec_fast.recommender.run import Run, Score
-from mmrec_fast.recommender.scoring import Scorer
+from mmrec_fast.recommender.scoring import Scorer, numbers_of
 from mmrec_fast.recommender.terms import without_trend
+
+log = logging.getLogger(__name__)
 
 NewContent = dict[str, tuple[Tensor, Tensor]]
 
@@ -51,11 +57,32 @@ def _matched(run: Run, ids: list[str], content: Mapping[str, Vectors]) -> NewCon
     return matched
 
 
-def _with_items(
-    scorer: Scorer, ids: list[str], content: Mapping[str, Vectors], titles: dict[str, str]
-) -> Run:
-    """An ID may already be in the run, without a vector."""
+@dataclass
+class _Changes:
+    """For some items, by ID. Each dict leaves out the items that it has nothing for."""
+
+    vectors: dict[str, Vectors]
+    texts: Mapping[str, str]
+    images: Mapping[str, str]
+    titles: Mapping[str, str]
+    columns: Mapping[str, Mapping[str, list[str]]]
+
+    def content(self, run: Run, ids: Collection[str], device: str) -> dict[str, Vectors]:
+        """With the raw texts and images of these items encoded."""
+        content = dict(self.vectors)
+        for modality, cells in (("text", self.texts), ("image", self.images)):
+            if wanted := {item: cell for item, cell in cells.items() if item in ids}:
+                if modality in content:
+                    raise ValueError(f"the modality {modality} is given twice")
+                content[modality] = _encoded(run, modality, wanted, device)
+        return content
+
+
+def _placed(scorer: Scorer, ids: list[str], content: Mapping[str, Vectors]) -> Run:
+    """With these items' vectors from their content. An ID may already be in the run."""
     run, tables = scorer.run, scorer.run.tables
+    if not ids:
+        return run
     placement = Placement.of(
         run.anchors, _matched(run, ids, content), (len(ids), len(tables.items))
     )
@@ -74,73 +101,137 @@ def _with_items(
     return replace(
         run,
         item_ids=run.item_ids + appended,
-        titles=run.titles | titles,
         score=Score(tables._replace(items=items, known_items=known_items), sparse),
         evaluated=run.evaluated or run.score,
     )
+
+
+def _described(run: Run, ids: Iterable[str], changes: _Changes) -> Run:
+    """With these items' titles, kept columns and pictures."""
+    known = numbers_of(run.item_ids)
+    numbers = {item: known[item] for item in ids}
+
+    def by_number(cells: Mapping[str, Any]) -> dict[int, Any]:
+        return {numbers[item]: cell for item, cell in cells.items() if item in numbers}
+
+    columns = {name: by_number(cells) for name, cells in changes.columns.items()}
+    titles = {run.item_ids[number]: title for number, title in by_number(changes.titles).items()}
+    catalogue = run.catalogue.updated(columns, thumbnails(by_number(changes.images)))
+    return replace(run, titles=run.titles | titles, catalogue=catalogue)
+
+
+def _changed(
+    scorer: Scorer, ids: list[str], changes: _Changes, device: str, *, needs_content: bool
+) -> tuple[Run, list[str]]:
+    """Also returns the items that it added or updated. A trained item keeps its vector, which its
+    buyers taught, and any other is placed again if it has new content."""
+    run = scorer.run
+    run.require_tables()
+    trained = set(run.weights["trained_items"].tolist())
+    untrained = {item for item in ids if scorer.item_numbers.get(item) not in trained}
+    content = changes.content(run, untrained, device)
+    placed = untrained & {item for vectors in content.values() for item in vectors.ids}
+    if needs_content:
+        placed |= {item for item in untrained if not scorer.has_vector(item)}
+    run = _placed(scorer, [item for item in ids if item in placed], content)
+    done = [item for item in ids if item in placed or item in scorer.item_numbers]
+    report_dropped(len(ids) - len(done), "new items that have no content")
+    return _described(run, done, changes), done
+
+
+def _cells_by_id(name: str, column: Iterable[Any] | None, ids: list[str]) -> dict[str, Any]:
+    """Without the blank cells. NaN, which is how pandas marks one, differs from itself."""
+    cells = [] if column is None else [column] if isinstance(column, str) else list(column)
+    if column is not None and len(cells) != len(ids):
+        raise ValueError(f"{name} must have {len(ids):,} entries, one per ID, got {len(cells):,}")
+    cells = [
+        json.dumps([*map(str, cell)]) if isinstance(cell, list | tuple) else cell for cell in cells
+    ]
+    texts = (str(cell).strip() if cell is not None and cell == cell else "" for cell in cells)
+    return {item: text for item, text in zip(ids, texts, strict=False) if text}
 
 
 def add_from_rows(
     scorer: Scorer,
     given_ids: list[Any],
     features: Mapping[str, Any],
-    texts: Iterable[Any] | None,
-    images: Iterable[Any] | None,
-    titles: Iterable[Any] | None,
+    cells: Mapping[str, Iterable[Any] | None],
+    columns: Mapping[str, Iterable[Any]],
+    update: bool,
     device: str,
 ) -> Run:
-    run, ids = scorer.run, [canonical_id(item) for item in given_ids]
+    """`cells` has the texts, the images and the titles, under those names."""
+    catalogue, ids = scorer.run.catalogue, [canonical_id(item) for item in given_ids]
     for item, count in Counter(ids).items():
-        if count > 1 or not item or is_null(item) or scorer.has_vector(item):
-            raise ValueError(f"item {item!r} is blank, repeated or already in the run")
-
-    def by_id(name: str, column: Iterable[Any] | None) -> dict[str, str]:
-        if column is None:
-            return {}
-        cells = [column] if isinstance(column, str) else list(column)
-        if len(cells) != len(ids):
+        if count > 1 or not item or is_null(item):
+            raise ValueError(f"item {item!r} is blank or repeated")
+        if scorer.has_vector(item) and not update:
             raise ValueError(
-                f"{name} must have {len(ids):,} entries, one per ID, got {len(cells):,}"
+                f"item {item!r} is already in the run. To change it, pass update=True."
             )
-        # NaN, which is how pandas marks a blank, differs from itself.
-        pairs = (
-            (item, str(cell).strip())
-            for item, cell in zip(ids, cells, strict=True)
-            if cell is not None and cell == cell
+    kept = {}
+    for name, column in columns.items():
+        texts, separator = (
+            _cells_by_id(name, column, ids),
+            catalogue.columns[catalogue.column_named(name)].separator,
         )
-        return {item: text for item, text in pairs if text}
+        kept[name] = {item: listed(texts.get(item, ""), separator) for item in ids}
+    changes = _Changes(
+        {name: checked(f"the {name} features", ids, x) for name, x in features.items()},
+        **{name: _cells_by_id(name, column, ids) for name, column in cells.items()},
+        columns=kept,
+    )
+    return _changed(scorer, ids, changes, device, needs_content=True)[0]
 
-    content = {name: checked(f"the {name} features", ids, x) for name, x in features.items()}
-    for modality, cells in (("text", by_id("texts", texts)), ("image", by_id("images", images))):
-        if cells:
-            content[modality] = _encoded(run, modality, cells, device)
-    return _with_items(scorer, ids, content, by_id("titles", titles))
 
+def _options_as_in_training(
+    run: Run, options: DataOptions, table: Table | None, update: bool
+) -> DataOptions:
+    """A table that only updates items may lack the columns of their content."""
+    if table is None:
+        return options
 
-def add_from_files(scorer: Scorer, options: DataOptions) -> tuple[Run, int]:
-    """Adds the items that the files hold and the run lacks, and also returns how many."""
-    run = scorer.run
-    if options.items is not None and not (options.text or options.image):
+    def has(name: str) -> bool:
+        return find(table.names, [name]) is not None
+
+    if not (options.text or options.image):
         used = {
-            m: e["columns"] for m, e in run.source["encoders"].items() if m not in options.features
+            modality: encoder["columns"]
+            for modality, encoder in run.source["encoders"].items()
+            if modality not in options.features
+            and (not update or any(map(has, encoder["columns"])))
         }
         options = replace(options, text=used.get("text", ()), image=used.get("image", [None])[0])
+    columns = run.catalogue.columns
+    if not update and (lacking := [name for name in columns if not has(name)]):
+        log.warning("The table has no column %s, so no filter on it offers these items", lacking[0])
+    return replace(
+        options, keep_column=[f"{name}:{c.separator}" for name, c in columns.items() if has(name)]
+    )
+
+
+def add_from_files(scorer: Scorer, options: DataOptions, update: bool) -> tuple[Run, int, int]:
+    """Adds the items that the files hold and the run lacks. With `update`, it also changes the others.
+    It returns how many it added and how many it updated."""
+    run = scorer.run
     options = replace(options, item_column=run.source["item_column"])
     with reading(options.encoding) as reader:
-        content = read_content(reader, options, open_items(reader, options))
-    table = content.table
-    named = {
-        *(table.ids if table else ()),
-        *(item for v in content.vectors.values() for item in v.ids),
-    }
-    new = {item for item in named if not scorer.has_vector(item)}
-    report_dropped(len(named) - len(new), "items that the run already has")
-    if not new:
-        return run, 0
-    for modality, cells in (("text", table.texts), ("image", table.images)) if table else ():
-        if wanted := {item: cell for item, cell in cells.items() if item in new}:
-            content.add(modality, _encoded(run, modality, wanted, options.device))
-    ids = in_order(new & {item for v in content.vectors.values() for item in v.ids})
-    report_dropped(len(new) - len(ids), "new items that have no content")
-    titles = {item: table.titles[item] for item in ids if item in table.titles} if table else {}
-    return _with_items(scorer, ids, content.vectors, titles), len(ids)
+        opened = open_items(reader, options)
+        content = read_content(
+            reader, _options_as_in_training(run, options, opened, update), opened
+        )
+    changes, named = _Changes(content.vectors, {}, {}, {}, {}), set()
+    if table := content.table:
+        kept = {name: cells for (name, _), cells in table.kept.items()}
+        changes, named = (
+            _Changes(content.vectors, table.texts, table.images, table.titles, kept),
+            set(table.ids),
+        )
+    named |= {item for vectors in content.vectors.values() for item in vectors.ids}
+    ids = in_order(item for item in named if update or not scorer.has_vector(item))
+    report_dropped(len(named) - len(ids), "items that the run already has")
+    if ids and not (update or changes.vectors or changes.texts or changes.images):
+        _matched(run, ids, {})  # it says what content the run needs
+    changed, done = _changed(scorer, ids, changes, options.device, needs_content=False)
+    added = int(changed.tables.known_items.sum() - run.tables.known_items.sum())
+    return changed, added, len(done) - added

@@ -10,13 +10,12 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import torch
-from torch import Tensor
 
 from mmrec_fast._runtime.files import replacing
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.io.tables import literal, reading, text_array
+from mmrec_fast.recommender.requests import Request
 from mmrec_fast.recommender.run import Run
-from mmrec_fast.recommender.scoring import Scorer
 
 log = logging.getLogger(__name__)
 
@@ -90,16 +89,8 @@ def _write(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
             raise OSError(f"cannot write {path}: {error}") from error
 
 
-def export_top(
-    scorer: Scorer,
-    file: str | os.PathLike,
-    k: int,
-    offered: Tensor | None,
-    include_seen: bool,
-    overwrite: bool,
-) -> None:
-    path, run = Path(file), scorer.run
-    run.require_tables()
+def export_top(request: Request, file: str | os.PathLike, overwrite: bool) -> None:
+    path, run = Path(file), request.scorer.run
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise ValueError(f"{path}: the name must end in .csv or .parquet")
     _require_replaceable(path, overwrite, _TOP_COLUMNS)
@@ -107,8 +98,8 @@ def export_top(
     with reading() as reader:
         db = reader.db
         db.execute("CREATE TABLE top (u INT, rank INT, i INT, score FLOAT)")
-        for block in torch.arange(len(run.user_ids)).split(1 + _ROWS_AT_ONCE // max(k, 1)):
-            scores, found = scorer.for_users(block, k, offered, include_seen)
+        for block in torch.arange(len(run.user_ids)).split(1 + _ROWS_AT_ONCE // request.k):
+            scores, found = request.top_k(request.scorer.users(block))
             rows, ranks = (found >= 0).nonzero().T
             part = (block[rows], ranks + 1, found[rows, ranks], scores[rows, ranks])
             db.register(

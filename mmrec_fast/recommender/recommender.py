@@ -4,42 +4,36 @@ import logging
 import os
 import threading
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
 from mmrec_fast._runtime.files import locked
+from mmrec_fast.recommender.ranking import Ranking
+from mmrec_fast.recommender.requests import Filter, Ids, Request, UnknownUsers, id_list
 from mmrec_fast.recommender.run import Run, Tables
 from mmrec_fast.recommender.run_format import Revisions, destination, read_run, write_run
-from mmrec_fast.recommender.scoring import Ids, Scorer, id_list
+from mmrec_fast.recommender.scoring import Scorer
 
 log = logging.getLogger(__name__)
 
 _adding_items = threading.Lock()  # or one of two simultaneous additions would be lost
 
 
-@dataclass(frozen=True)
-class Ranking:
-    """One row per query, best first. A row is shorter than k when fewer items are left."""
-
-    items: list[list[str]]
-    scores: list[list[float]]
-    # True for a user with no known like. The scores are then the items' counts of likes.
-    popular: list[bool]
+def _warn_of_skipped(skipped: Mapping[str, int]) -> None:
+    for name, count in skipped.items():
+        log.warning("Left out %s unknown items of %s", f"{count:,}", name)
 
 
-def _ranking(run: Run, scores: Tensor, found: Tensor, known: Tensor) -> Ranking:
-    items = [[run.item_ids[item] for item in row if item >= 0] for row in found.tolist()]
-    kept = [row[: len(ids)] for row, ids in zip(scores.tolist(), items, strict=True)]
-    popular = (~known).tolist()
-    if any(popular):
+def _with_warnings(ranking: Ranking) -> Ranking:
+    _warn_of_skipped(ranking.skipped)
+    if count := sum(ranking.popular):
         log.warning(
             "No like is known for %d of %d users, so they get popular items",
-            sum(popular),
-            len(popular),
+            count,
+            len(ranking.popular),
         )
-    return Ranking(items, kept, popular)
+    return ranking
 
 
 class Recommender:
@@ -106,15 +100,30 @@ class Recommender:
         users: Ids,
         k: int = 10,
         *,
+        history: Ids = (),
+        dislikes: Ids = (),
+        unknown_users: UnknownUsers = "error",
         allow: Ids | None = None,
         deny: Ids | None = None,
+        filter: Filter | None = None,
         include_seen: bool = False,
+        diversity: float = 0.0,
+        explain: bool = False,
     ) -> Ranking:
-        """Each user's best k items, leaving out what the user has unless `include_seen` is set."""
-        scorer = self.scorer
-        rows = scorer.look_up_users(users)
-        best = scorer.for_users(rows, k, scorer.offered(allow, deny), include_seen)
-        return _ranking(scorer.run, *best, scorer.run.tables.known_users[rows])
+        """Each user's best k items, leaving out what the user has unless `include_seen` is set.
+
+        For one user, `history` and `dislikes` add what has happened since training. `filter` is like
+        {"category": "shoes"}. `diversity`, from 0 to 1, trades score for items that are less alike.
+        `explain` names, in `because`, the items of the history that count most toward each one.
+        """
+        limits: dict[str, Any] = {
+            "allow": allow,
+            "deny": deny,
+            "filter": filter,
+            "include_seen": include_seen,
+        }
+        request = Request(self.scorer, k, diversity=diversity, explain=explain, **limits)
+        return _with_warnings(request.for_users(users, history, dislikes, unknown_users))
 
     def recommend_for(
         self,
@@ -124,27 +133,39 @@ class Recommender:
         dislikes: Ids = (),
         allow: Ids | None = None,
         deny: Ids | None = None,
+        filter: Filter | None = None,
         include_seen: bool = False,
+        diversity: float = 0.0,
+        explain: bool = False,
     ) -> Ranking:
         """One row, for a new user who likes the items in `history` and not those in `dislikes`.
 
-        The history is in order, with the latest item last.
+        The history is in order, with the latest item last. The other keywords are as in `recommend`.
         """
-        scorer = self.scorer
-        liked, disliked = scorer.look_up_items(history), scorer.look_up_items(dislikes)
-        return _ranking(
-            scorer.run,
-            *scorer.for_history(liked, disliked, k, scorer.offered(allow, deny), include_seen),
-        )
+        limits: dict[str, Any] = {
+            "allow": allow,
+            "deny": deny,
+            "filter": filter,
+            "include_seen": include_seen,
+        }
+        request = Request(self.scorer, k, diversity=diversity, explain=explain, **limits)
+        return _with_warnings(request.for_history(history, dislikes))
 
     def similar(
-        self, items: Ids, k: int = 10, *, allow: Ids | None = None, deny: Ids | None = None
+        self,
+        items: Ids,
+        k: int = 10,
+        *,
+        allow: Ids | None = None,
+        deny: Ids | None = None,
+        filter: Filter | None = None,
+        diversity: float = 0.0,
     ) -> Ranking:
         """For each item, the k others whose vectors are nearest by cosine."""
-        scorer = self.scorer
-        rows = scorer.look_up_items(items)
-        best = scorer.similar(rows, k, scorer.offered(allow, deny))
-        return _ranking(scorer.run, *best, scorer.run.tables.known_items[rows])
+        request = Request(
+            self.scorer, k, allow=allow, deny=deny, filter=filter, diversity=diversity
+        )
+        return _with_warnings(request.similar_to(items))
 
     def add_items(
         self,
@@ -154,18 +175,22 @@ class Recommender:
         texts: Iterable[str | None] | None = None,
         images: Iterable[str | os.PathLike | None] | None = None,
         titles: Iterable[str | None] | None = None,
+        columns: Mapping[str, Iterable[Any]] | None = None,
+        update: bool = False,
         device: str = "auto",
     ) -> None:
         """Places new items among the trained ones that are nearest in content. Nothing is retrained.
 
-        `features` maps a modality to an array. It and the other arguments have one row per ID. A row
-        of zeros, or None, is a missing value. Call `save` to keep the result.
+        `features` maps a modality to an array, and `columns` a kept column to its values. They and the
+        other arguments have one row per ID. A row of zeros, or None, is a missing value. With `update`,
+        an ID may be in the run already. Call `save` to keep the result.
         """
         from mmrec_fast.recommender.additions import add_from_rows
 
+        cells = {"texts": texts, "images": images, "titles": titles}
         with _adding_items:
             run = add_from_rows(
-                self.scorer, id_list(ids), features or {}, texts, images, titles, device
+                self.scorer, id_list(ids), features or {}, cells, columns or {}, update, device
             )
             self.scorer = Scorer(run)
 
@@ -176,14 +201,25 @@ class Recommender:
         *,
         allow: Ids | None = None,
         deny: Ids | None = None,
+        filter: Filter | None = None,
         include_seen: bool = False,
+        diversity: float = 0.0,
         overwrite: bool = False,
     ) -> None:
         """Writes every user's top k to a .csv or .parquet file."""
         from mmrec_fast.recommender.export import export_top
 
-        scorer = self.scorer
-        export_top(scorer, path, k, scorer.offered(allow, deny), include_seen, overwrite)
+        request = Request(
+            self.scorer,
+            k,
+            allow=allow,
+            deny=deny,
+            filter=filter,
+            include_seen=include_seen,
+            diversity=diversity,
+        )
+        _warn_of_skipped(request.skipped)
+        export_top(request, path, overwrite)
 
     def export_embeddings(self, folder: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Writes the vectors with their IDs, as .npy for faiss and as .csv and .parquet for databases."""

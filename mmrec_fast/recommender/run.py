@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from mmrec_fast._runtime.pages import paged
-from mmrec_fast.ops.sparse_topk import SparseTerm
+from mmrec_fast.data.catalogue import Catalogue
+from mmrec_fast.ops.sparse_topk import SparseRows, SparseTerm
 from mmrec_fast.recommender.new_items import Anchors
 from mmrec_fast.recommender.new_users import UserEncoder
 from mmrec_fast.recommender.terms import Terms
@@ -51,6 +52,11 @@ class Run:
     evaluated: Score | None  # the score behind `metrics`, once a refit or new items change it
     # Under a time split, the score behind the validation metrics. The other has learnt from those rows.
     validated: Score | None
+    catalogue: Catalogue
+    # Where the log has dates: each item's fading count of buyers, and how many steps back in its
+    # user's history each trained like lies.
+    recent_buyers: Tensor | None
+    recency: SparseRows | None
 
     @property
     def tables(self) -> Tables:

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import json
 import os
 import shutil
@@ -17,6 +18,7 @@ import torch
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.files import checksum, flush, save_tensors
 from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.catalogue import Catalogue, Column, Pictures
 from mmrec_fast.nn import TwoViewEncoder
 from mmrec_fast.ops.sparse_topk import SparseRows, SparseTerm
 from mmrec_fast.recommender.curves import learning_curves
@@ -25,7 +27,8 @@ from mmrec_fast.recommender.new_users import HistoryMap, UserEncoder
 from mmrec_fast.recommender.run import Run, Score, Tables
 from mmrec_fast.recommender.terms import Terms
 
-FORMAT = 2  # format 1 lacks the terms, the sparse term and the files for a time split
+# Format 2 lacks the catalogue and the dates. Format 1 also lacks the terms and a time split's files.
+FORMAT = 3
 MANIFEST = "run.json"
 PICTURE = "curves.png"
 _VERSION_KEY = "mmrec_fast_format"
@@ -51,6 +54,26 @@ def _score_from(tensors: dict[str, torch.Tensor]) -> Score:
     ]
     tables = Tables(*(tensors[name] for name in Tables._fields))
     return Score(tables, SparseTerm(*matrices) if any(matrices) else None)
+
+
+def _catalogue_files(catalogue: Catalogue) -> dict[str, Any]:
+    """Tensors go by a column's position, since its name may be any text."""
+    columns, pictures = catalogue.columns, catalogue.pictures
+    tensors = {f"column{n}": column.pairs for n, column in enumerate(columns.values())}
+    return {
+        "catalogue.json": [[name, c.separator, c.values] for name, c in columns.items()],
+        "catalogue.safetensors": tensors | {"pictures": pictures.data, "bounds": pictures.bounds},
+    }
+
+
+def _catalogue_from(files: dict[str, Any]) -> Catalogue:
+    if (tensors := files.get("catalogue.safetensors")) is None:
+        return Catalogue()
+    columns = {
+        name: Column(separator, values, tensors[f"column{n}"])
+        for n, (name, separator, values) in enumerate(files["catalogue.json"])
+    }
+    return Catalogue(columns, Pictures(tensors["pictures"], tensors["bounds"]))
 
 
 def _to_files(run: Run) -> dict[str, Any]:
@@ -80,6 +103,10 @@ def _to_files(run: Run) -> dict[str, Any]:
     for name, score in (("evaluated", run.evaluated), ("validated", run.validated)):
         if score is not None:
             files[f"{name}.safetensors"] = _score_tensors(score)
+    if run.catalogue.columns or len(run.catalogue.pictures):
+        files |= _catalogue_files(run.catalogue)
+    if run.recency is not None:
+        files["dates.safetensors"] = run.recency._asdict() | {"recent_buyers": run.recent_buyers}
     if run.with_repeats:
         files["with_repeats.safetensors"] = run.with_repeats
     if picture := learning_curves(run.metrics):
@@ -95,6 +122,7 @@ def _from_files(files: dict[str, Any]) -> Run:
     encoder.load_state_dict(files["user_encoder.safetensors"], assign=True)
     modalities = sorted(name.removesuffix(".rows") for name in content if name.endswith(".rows"))
     evaluated, validated = files.get("evaluated.safetensors"), files.get("validated.safetensors")
+    dates = files.get("dates.safetensors")
     return Run(
         model=manifest["model"],
         settings=manifest["settings"],
@@ -115,6 +143,9 @@ def _from_files(files: dict[str, Any]) -> Run:
         weights=files["weights.safetensors"],
         evaluated=evaluated and _score_from(evaluated),
         validated=validated and _score_from(validated),
+        catalogue=_catalogue_from(files),
+        recent_buyers=dates and dates["recent_buyers"],
+        recency=dates and SparseRows(*(dates[part] for part in SparseRows._fields)),
     )
 
 
@@ -255,7 +286,8 @@ def _write_file(file: Path, content: Any, run_folder: Path) -> None:
     flush(file)
 
 
-def read_run(path: str | os.PathLike) -> tuple[Run, Revisions]:
+def read_run(path: str | os.PathLike, *, mapped: bool = True) -> tuple[Run, Revisions]:
+    """`mapped` tensors are read as they are needed, and so would follow a file that is overwritten."""
     folder = Path(path).resolve()
     if not folder.parent.is_dir():
         raise FileNotFoundError(f"{path} is not a run: there is no such folder")
@@ -263,11 +295,16 @@ def read_run(path: str | os.PathLike) -> tuple[Run, Revisions]:
         files = {MANIFEST: _manifest(Path(path))}
         for name, saved in files[MANIFEST]["files"].items():
             file = Path(path) / Path(name).name
-            if not file.is_file() or checksum(file) != saved:
-                state = "has changed since it was saved" if file.is_file() else "is missing"
-                raise ValueError(f"{file} {state}: the run is damaged")
+            if not file.is_file():
+                raise ValueError(f"{file} is missing: the run is damaged")
             is_json = file.suffix == ".json"
-            files[name] = (
-                json.loads(file.read_bytes()) if is_json else safetensors.torch.load_file(file)
-            )
+            content = file.read_bytes() if is_json or not mapped else None
+            if saved != (
+                checksum(file) if content is None else hashlib.sha256(content).hexdigest()
+            ):
+                raise ValueError(f"{file} has changed since it was saved: the run is damaged")
+            if content is None:
+                files[name] = safetensors.torch.load_file(file)
+            else:
+                files[name] = json.loads(content) if is_json else safetensors.torch.load(content)
     return _from_files(files), {folder: digest(files[MANIFEST])}

@@ -1,32 +1,20 @@
 """Top-k over a run's tables, in user and item numbers."""
 
-from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
-from mmrec_fast._runtime import checks
-from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.data.history import History
 from mmrec_fast.data.ids import canonical_id
 from mmrec_fast.data.interactions import SPLIT_NAMES
 from mmrec_fast.graph import Graph
-from mmrec_fast.ops import topk
-from mmrec_fast.ops.sparse_topk import SparseTerm, sparse_topk
+from mmrec_fast.ops.sparse_topk import SparseTerm, merged_topk
 from mmrec_fast.recommender.new_users import encode_users
 from mmrec_fast.recommender.run import Run
 from mmrec_fast.recommender.terms import Terms, sparse_term, user_table, without_trend
-
-Ids = Iterable[Any] | str | int
-
-
-def id_list(ids: Ids) -> list[Any]:
-    """One ID or several, as a list."""
-    ids = ids.tolist() if hasattr(ids, "tolist") else ids
-    return [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else [*ids]
 
 
 def numbers_of(ids: list[str]) -> dict[str, int]:
@@ -38,54 +26,18 @@ def numbers_of(ids: list[str]) -> dict[str, int]:
     return numbers
 
 
-def _look_up(ids: Ids, numbers: Mapping[str, int], kind: str, hint: str = "") -> Tensor:
-    names = [name if name in numbers else canonical_id(name) for name in map(str, id_list(ids))]
-    try:
-        return torch.tensor([numbers[name] for name in names], dtype=torch.int64)
-    except KeyError as error:
-        raise ValueError(
-            f"there is no {kind} {error} in this run (IDs look like {next(iter(numbers))!r}){hint}"
-        ) from None
+def _of_one_user(items: Tensor) -> Tensor:
+    return torch.stack([torch.zeros_like(items), items])
 
 
-class Candidates:
-    """The items that may be offered, with their rows of an item table."""
+class Queries(NamedTuple):
+    """Users to recommend to. Each has its row of `sparse` and of `seen` at its place in `rows`."""
 
-    def __init__(self, table: Tensor, offered: Tensor) -> None:
-        self.items = IndexMap.from_mask(offered)
-        self.table = self.items.select(table)
-
-    def top_k(
-        self,
-        queries: Tensor,
-        k: int,
-        exclude: Tensor | None,
-        sparse: SparseTerm | None = None,
-        sparse_rows: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        """Scores and item numbers, as from `topk`. `exclude` holds pairs of a query and an item."""
-        mask, k = None, max(1, min(k, len(self.table)))
-        if exclude is not None:
-            shape = (len(queries), len(self.table))
-            mask = Graph.from_pairs(renumber(exclude, columns=self.items), shape, norm=None)
-        if sparse is None or sparse_rows is None:
-            scores, found = topk(queries, self.table, k, mask)
-        else:
-            positions = None if self.items.is_identity else self.items.positions
-            scores, found = sparse_topk(
-                queries, self.table, k, sparse, sparse_rows, positions=positions, exclude=mask
-            )
-        if self.items.is_identity or not len(self.items):
-            return scores, found
-        return scores, torch.where(found >= 0, self.items.numbers[found], -1)
-
-
-class _Queries(NamedTuple):
     vectors: Tensor
-    known: Tensor
-    exclude: Tensor | None  # pairs of a query and an item
+    known: Tensor  # whether each has a vector
+    rows: Tensor
     sparse: SparseTerm | None
-    sparse_rows: Tensor
+    seen: Graph | None = None  # the items to leave out
 
 
 class Scorer:
@@ -106,21 +58,38 @@ class Scorer:
     def item_numbers(self) -> dict[str, int]:
         return numbers_of(self.run.item_ids)
 
+    def _graph_of(self, *splits: str) -> Graph:
+        pairs = torch.cat(
+            [self.run.splits["train"][:, :0], *map(self.run.splits.__getitem__, splits)], 1
+        )
+        return Graph.from_pairs(pairs, self.run.shape, norm=None)
+
     @cached_property
     def seen(self) -> Graph:
         """Each user's items from every split, liked or not."""
-        return Graph.from_pairs(
-            torch.cat([*self.run.splits.values()], 1), self.run.shape, norm=None
-        )
+        return self._graph_of(*self.run.splits)
 
     @cached_property
-    def _catalogue(self) -> Candidates:
-        return Candidates(self.run.tables.items, self.run.tables.known_items)
+    def _not_liked(self) -> Graph:
+        return self._graph_of(*(name for name in self.run.splits if name not in SPLIT_NAMES))
 
     @cached_property
-    def _like_counts(self) -> Tensor:
-        liked = torch.cat([self.run.splits[name][1] for name in SPLIT_NAMES])
-        return liked.bincount(minlength=len(self.run.item_ids)).float()
+    def _dislikes(self) -> Graph:
+        return self._graph_of(*(name for name in self.run.splits if name.endswith("_dislikes")))
+
+    @cached_property
+    def _every_item_is_known(self) -> bool:
+        return bool(self.run.tables.known_items.all())
+
+    @cached_property
+    def _buyers(self) -> Tensor:
+        """Recent ones where the run has dates, as a table of one column."""
+        buyers = self.run.recent_buyers
+        if buyers is None:
+            buyers = torch.cat([self.run.splits[name][1] for name in SPLIT_NAMES]).bincount()
+        return torch.cat([buyers.float(), torch.zeros(len(self.run.item_ids) - len(buyers))])[
+            :, None
+        ]
 
     @cached_property
     def _item_vectors(self) -> Tensor:
@@ -131,96 +100,122 @@ class Scorer:
         return self._item_vectors[self.run.weights["trained_items"]].mean(0)
 
     @cached_property
-    def _unit_items(self) -> Tensor:
+    def unit_items(self) -> Tensor:
         return normalize(self._item_vectors)
 
-    def look_up_users(self, ids: Ids) -> Tensor:
-        return _look_up(
-            ids, self.user_numbers, "user", ". For a new user, give a history of items."
-        )
+    @cached_property
+    def _has_item_vectors(self) -> bool:
+        return bool(self._item_vectors.any())
 
-    def look_up_items(self, ids: Ids) -> Tensor:
-        return _look_up(ids, self.item_numbers, "item")
+    def require_item_vectors(self) -> None:
+        self.run.require_tables()
+        if not self._has_item_vectors:
+            raise ValueError(f"a {self.run.model} model has no item vectors to compare")
 
     def has_vector(self, item: str) -> bool:
         number = self.item_numbers.get(item)
         return number is not None and bool(self.run.tables.known_items[number])
 
-    def offered(self, allow: Ids | None, deny: Ids | None) -> Tensor | None:
-        if allow is None and deny is None:
-            return None
-        offered = torch.full((len(self.run.item_ids),), allow is None)
-        if allow is not None:
-            offered[self.look_up_items(allow)] = True
-        if deny is not None:
-            offered[self.look_up_items(deny)] = False
-        return offered
-
-    def _top_k(self, queries: _Queries, k: int, offered: Tensor | None) -> tuple[Tensor, Tensor]:
-        """A query that is not `known` gets the most liked items, with their counts as scores."""
-        self.run.require_tables()
-        k, tables = checks.whole_number("k", k, 1), self.run.tables
-        known, exclude = queries.known, queries.exclude
-        if offered is None:
-            candidates = self._catalogue
-        else:
-            candidates = Candidates(tables.items, offered & tables.known_items)
-        scores, found = candidates.top_k(
-            queries.vectors, k, exclude, queries.sparse, queries.sparse_rows
+    def history_of(self, user: int) -> tuple[Tensor, Tensor]:
+        """A known user's likes, oldest first where the run has dates, and then its dislikes."""
+        seen, not_liked, disliked = (
+            graph.edges_of(torch.tensor([user]))[1]
+            for graph in (self.seen, self._not_liked, self._dislikes)
         )
-        if known.all():
-            return scores, found
+        steps_back = torch.full((len(seen),), -1.0)  # the model has not seen the very latest
+        if self.run.recency is not None:
+            own = self.run.recency.row(user)
+            steps_back[torch.searchsorted(seen, own.indices.long())] = own.values
+        in_order = seen[steps_back.argsort(descending=True, stable=True)]
+        return in_order[~torch.isin(in_order, not_liked)], disliked
 
-        unknown, liked = IndexMap.from_mask(~known), self._like_counts > 0
-        popular = Candidates(
-            self._like_counts[:, None], liked if offered is None else liked & offered
-        )
-        exclude = None if exclude is None else renumber(exclude, rows=unknown)
-        counts, items = popular.top_k(torch.ones(len(unknown), 1), found.shape[1], exclude)
-        missing = (0, found.shape[1] - items.shape[1])
-        scores[unknown.numbers] = pad(counts, missing, value=-torch.inf)
-        found[unknown.numbers] = pad(items, missing, value=-1)
-        return scores, found
-
-    def for_users(
-        self, users: Tensor, k: int, offered: Tensor | None, include_seen: bool
-    ) -> tuple[Tensor, Tensor]:
+    def users(self, rows: Tensor) -> Queries:
+        """The run's own users. -1 is an unknown one, who has no vector and has seen nothing."""
         tables = self.run.tables
-        exclude = None if include_seen else torch.stack(self.seen.edges_of(users))
-        queries = _Queries(
-            tables.users[users], tables.known_users[users], exclude, self.run.score.sparse, users
-        )
-        return self._top_k(queries, k, offered)
+        known = tables.known_users[rows] & (rows >= 0)
+        return Queries(tables.users[rows], known, rows, self.run.score.sparse, self.seen)
 
-    def for_history(
-        self, liked: Tensor, disliked: Tensor, k: int, offered: Tensor | None, include_seen: bool
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """For one new user, whose `liked` items are in order, oldest first. The third result says
-        whether any of the items gave the user a vector."""
+    def folded_in(self, likes: Tensor, dislikes: Tensor, count: int) -> Queries:
+        """New users, from pairs of a user and an item. Each user's likes are together, oldest first."""
         run, items, known_items = self.run, self._item_vectors, self.run.tables.known_items
-        likes, dislikes = (torch.stack([torch.zeros_like(x), x]) for x in (liked, disliked))
-        vector, known = encode_users(run.user_encoder, items, known_items, likes, dislikes, count=1)
+        vectors, known = encode_users(run.user_encoder, items, known_items, likes, dislikes, count)
         sparse = None
         if run.terms != Terms():
-            history = History.of_sequence(liked[known_items[liked]], len(items))
-            vector = user_table(run.terms, history, vector, items, self._item_mean)
-            sparse = sparse_term(
-                run.terms, history, run.score.sparse.links if run.score.sparse else None
+            history = History.of_sequences(likes[:, known_items[likes[1]]], (count, len(items)))
+            vectors = user_table(run.terms, history, vectors, items, self._item_mean)
+            sparse = sparse_term(run.terms, history, run.score.sparse and run.score.sparse.links)
+        return Queries(vectors, known, torch.arange(count), sparse)
+
+    def _seen_by_one(self, *items: Tensor) -> Graph:
+        return Graph.from_pairs(_of_one_user(torch.cat(items)), (1, self.run.shape[1]), norm=None)
+
+    def new_user(self, liked: Tensor, disliked: Tensor) -> Queries:
+        queries = self.folded_in(_of_one_user(liked), _of_one_user(disliked), count=1)
+        return queries._replace(seen=self._seen_by_one(liked, disliked))
+
+    def returning_user(self, user: int, liked: Tensor, disliked: Tensor) -> Queries:
+        """A known user with later likes and dislikes. Its trained vector moves by as much as they
+        would move a new user's with the same history."""
+        earlier, tables = self.history_of(user), self.run.tables
+        whole = torch.cat([earlier[0], liked]), torch.cat([earlier[1], disliked])
+        before, after = self.new_user(*earlier), self.new_user(*whole)
+        if tables.known_users[user]:
+            moved = tables.users[user] + (after.vectors - before.vectors)
+            after = after._replace(vectors=moved, known=torch.tensor([True]))
+        if after.sparse and (own := self.run.score.sparse) and own.repeats:
+            after = after._replace(sparse=after.sparse._replace(repeats=own.repeats.row(user)))
+        seen = self.seen.edges_of(torch.tensor([user]))[1]
+        return after._replace(seen=self._seen_by_one(seen, liked, disliked))
+
+    def _with_vectors(self, offered: Tensor | None) -> Tensor | None:
+        if self._every_item_is_known:
+            return offered
+        known = self.run.tables.known_items
+        return known if offered is None else known & offered
+
+    def top_k(
+        self, queries: Queries, k: int, offered: Tensor | None, include_seen: bool
+    ) -> tuple[Tensor, Tensor]:
+        """A query that is not `known` gets the trending items, with their buyers as scores."""
+        self.run.require_tables()
+        vectors, known, rows, sparse, seen = queries
+        k, seen = min(k, self.run.shape[1]), None if include_seen else seen
+
+        def best(vectors: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+            return merged_topk(
+                vectors, self.run.tables.items, k, self._with_vectors(offered), seen, sparse, rows
             )
-        exclude = None if include_seen else torch.cat([likes, dislikes], 1)
-        queries = _Queries(vector, known, exclude, sparse, torch.zeros(1, dtype=torch.int64))
-        return *self._top_k(queries, k, offered), known
+
+        if known.all():
+            return best(vectors, rows)
+        scores, found = torch.empty(len(rows), k), torch.empty(len(rows), k, dtype=torch.int64)
+        scores[known], found[known] = best(vectors[known], rows[known])
+        bought, rows = self._buyers[:, 0] > 0, rows[~known]
+        bought = bought if offered is None else bought & offered
+        if seen is not None:  # in a graph of their own, where -1 has an empty row
+            owners, items = seen.edges_of(rows.clamp_min(0))
+            pairs = torch.stack([owners, items])[:, rows[owners] >= 0]
+            seen = Graph.from_pairs(pairs, (len(rows), seen.shape[1]), norm=None)
+        scores[~known], found[~known] = merged_topk(
+            torch.ones(len(rows), 1), self._buyers, k, bought, seen, None, torch.arange(len(rows))
+        )
+        return scores, found
 
     def similar(self, items: Tensor, k: int, offered: Tensor | None) -> tuple[Tensor, Tensor]:
-        self.run.require_tables()
-        known = self.run.tables.known_items
-        if not self._item_mean.any() and not self._item_vectors.any():
-            raise ValueError(f"a {self.run.model} model has no item vectors to compare")
-        if lacking := items[~known[items]].tolist():
+        self.require_item_vectors()
+        if lacking := items[~self.run.tables.known_items[items]].tolist():
             raise ValueError(
                 f"item {self.run.item_ids[lacking[0]]!r} has no vector: "
                 "it has no training likes and no features"
             )
-        candidates = Candidates(self._unit_items, known if offered is None else known & offered)
-        themselves = torch.stack([torch.arange(len(items)), items])
-        return candidates.top_k(self._unit_items[items], checks.whole_number("k", k, 1), themselves)
+        rows, units = torch.arange(len(items)), self.unit_items
+        themselves = Graph.from_edges(rows, items, (len(items), len(units)), norm=None)
+        return merged_topk(
+            units[items],
+            units,
+            min(k, len(units)),
+            self._with_vectors(offered),
+            themselves,
+            None,
+            rows,
+        )

@@ -10,6 +10,7 @@ from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.data.dataset import Dataset, no_pairs
 from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.graph import Graph
+from mmrec_fast.ops.sparse_topk import SparseRows
 from mmrec_fast.recommender.new_users import HistoryMap, UserEncoder, encode_users
 from mmrec_fast.recommender.run import Run, Score, Tables
 from mmrec_fast.recommender.terms import Terms, without_trend
@@ -18,6 +19,8 @@ from mmrec_fast.training.job import Job
 from mmrec_fast.training.refit import Evaluation, refit, search_and_evaluate
 from mmrec_fast.training.training_set import FittedModel
 from mmrec_fast.training.warm_start import usable_terms, warm_start
+
+_TRENDING_HALF_LIFE = 0.03  # as a share of the likes, where validation has chosen none
 
 
 def _user_encoder(model: FittedModel) -> UserEncoder:
@@ -81,7 +84,7 @@ def _final_model(job: Job, checkpoint: Checkpoint) -> tuple[FittedModel, _Result
     if job.start is not None:
         model, trial, metrics = warm_start(job, job.start, checkpoint)
         return model, _Results(trial, usable_terms(job.start.terms, job), metrics)
-    if job.data.split == "given" or not (job.settings.refit and job.model_type.has_tables):
+    if not job.refits_on_all_rows:
         evaluation = search_and_evaluate(job, checkpoint)
         return evaluation.model, _Results.of(evaluation, None)
     results = _evaluate_before_refit(job, checkpoint)
@@ -102,6 +105,11 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
     _fold_in_untrained_users(score.tables, encoder, results.terms, data)
     encoders = {name: m.encoder for name, m in data.modalities.items() if m.encoder}
     trained_rows = {"trained_users": view.users.numbers, "trained_items": view.items.numbers}
+    recent_buyers = recency = None
+    if data.is_dated:
+        history, half_life = view.history, results.terms.trend_half_life or _TRENDING_HALF_LIFE
+        recent_buyers = history.pairs[1].bincount(history.faded(half_life), data.shape[1])
+        recency = SparseRows.from_sorted(history.pairs, history.steps_back, data.shape[0])
     return Run(
         model=job.model,
         settings=asdict(job.settings_of(results.trial)),
@@ -119,4 +127,7 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
         weights=model.weights | trained_rows,
         evaluated=results.evaluated,
         validated=results.validated,
+        catalogue=data.catalogue,
+        recent_buyers=recent_buyers,
+        recency=recency,
     )

@@ -99,7 +99,7 @@ def resumed_settings(model: str, run: dict[str, Any] | None, path: Path) -> dict
     if job is None or job["model"] != model or "stop_on" in job["settings"]:
         return {}
     if model == "crmman":
-        return NO_TERMS | {"popularity_term": False} | job["settings"]
+        return IMPLIED | job["settings"]
     if "sparse_term" in job["settings"]:  # format 3
         return {}
     if "searched" in job["source"]:  # format 2

@@ -121,6 +121,25 @@ class Job:
         data = self.data
         return data.split == "given" and not data.counts["valid"] and not data.dislikes
 
+    @property
+    def refits_for_test(self) -> bool:
+        """Whether the tested model also learns from the validation rows. Those of a time split are the
+        latest before the test, and those that were held out are training rows."""
+        return self.data.cuts is not None or self.needs_holdout
+
+    @property
+    def refits_on_all_rows(self) -> bool:
+        return (
+            self.data.split != "given"
+            and self.settings.refit
+            and self.model_type.has_tables
+            and self.shared is None
+        )
+
+    @property
+    def refits(self) -> int:
+        return self.refits_for_test + self.refits_on_all_rows
+
     def description(self) -> dict[str, Any]:
         """What a run and a checkpoint store to identify their job."""
         source = {

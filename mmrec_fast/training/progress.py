@@ -30,7 +30,8 @@ def described(figures: dict[str, float]) -> str:
 class ProgressBar:
     """A bar on a terminal, and one log line per epoch elsewhere.
 
-    The end is where training stops if no later epoch is better, so it moves with each new best.
+    Its end is where this training stops if no later epoch is better, so it moves with each new best.
+    The time left is an estimate for the whole job.
     """
 
     def __init__(self, name: str, steps_per_epoch: int, show: bool | None) -> None:
@@ -59,15 +60,16 @@ class ProgressBar:
         if self.shown:
             self.bar.stop()
 
-    def start_epoch(self, epoch: int, last: int) -> None:
+    def start_epoch(self, epoch: int, last: int, later_epochs: float) -> None:
+        """`later_epochs` is how many the job is expected to run after this training's `last`."""
         self.title = f"{self.name} {epoch}/{last}"
-        self.steps_left = (last - epoch + 1) * self.steps_per_epoch
+        self.steps_left = round((last - epoch + 1 + later_epochs) * self.steps_per_epoch)
         done, total = (epoch - 1) * self.steps_per_epoch, last * self.steps_per_epoch
         self.bar.update(self.task, completed=done, total=total)
 
     def _headline(self) -> str:
         seconds = self.steps_left * (time.perf_counter() - self.started) / self.steps
-        return f"{self.title}, {datetime.timedelta(seconds=round(seconds))} left"
+        return f"{self.title}, about {datetime.timedelta(seconds=round(seconds))} left"
 
     def advance(self) -> None:
         self.steps += 1

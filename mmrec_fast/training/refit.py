@@ -72,10 +72,12 @@ def _train(
     if initialise:
         initialise(trainer)
     checkpoint.restore(trainer, has_begun=progress.epochs > 0)
-    stage = "final refit" if progress is checkpoint.final_refit else "refit for the test"
+    is_final = progress is checkpoint.final_refit
+    stage = "final refit" if is_final else "refit for the test"
+    later_epochs = trial.best_epoch if job.refits_on_all_rows and not is_final else 0
     with ProgressBar("refit epoch", trainer.steps_per_epoch, job.show_progress) as bar:
         for epoch in range(progress.epochs + 1, trial.best_epoch + 1):
-            bar.start_epoch(epoch, trial.best_epoch)
+            bar.start_epoch(epoch, trial.best_epoch, later_epochs)
             loss = trainer.train_epoch(epoch, bar.advance)
             progress.epochs = epoch
             checkpoint.save(trainer)
@@ -127,9 +129,7 @@ def search_and_evaluate(job: Job, checkpoint: Checkpoint) -> Evaluation:
     """Chooses on validation rows, and then reads the test rows, once."""
     require_room(job)
     figures, validated, by_time = _Figures(), None, job.data.cuts is not None
-    if by_time or job.needs_holdout:
-        # The model that is tested also learns from the validation rows: those of a time split are the
-        # latest before the test, and those that were held out are training rows.
+    if job.refits_for_test:
         selection, validated = _select_and_measure(job, checkpoint, figures, "valid")[:2]
         validated = validated.paged() if by_time else None
         rows = (

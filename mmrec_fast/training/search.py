@@ -1,6 +1,7 @@
 """The search on validation rows: for the best epoch, and for the best decay of the ID tables."""
 
 import logging
+import statistics
 import time
 from collections.abc import Callable, Sequence
 
@@ -14,7 +15,8 @@ log = logging.getLogger(__name__)
 
 _EPOCHS_WITHOUT_VALIDATION = 50
 _DECAY_STEP = 1.6
-_MOST_TRIALS = 7
+_FEWEST_TRIALS, _MOST_TRIALS = 3, 7
+_PATIENCES_PER_TRIAL = 4  # how long a first trial is expected to be
 
 
 def next_decay(tried: Sequence[tuple[float, float]]) -> float | None:
@@ -32,6 +34,25 @@ def _last_epoch(trial: Trial, settings: Settings, can_validate: bool) -> int:
     if not can_validate:
         return min(settings.epochs, _EPOCHS_WITHOUT_VALIDATION)
     return min(settings.epochs, max(trial.best_epoch, 1) + settings.patience)
+
+
+def _later_epochs(job: Job, checkpoint: Checkpoint, trial: Trial, last: int) -> float:
+    """A guess at the job's epochs after this trial's `last`: its own, the other trials' and the refits'."""
+    settings, finished = job.settings, [t for t in checkpoint.all_trials if t is not trial]
+    length: float = last
+    if trial.best_epoch == len(trial.history):  # it is still improving
+        usual = statistics.fmean(
+            [len(t.history) for t in finished] or [_PATIENCES_PER_TRIAL * settings.patience]
+        )
+        length = max(last, min(settings.epochs, usual))
+    is_cut_short = length == settings.epochs
+    trials = 0
+    if job.searches_decay and not trial.half_life and not is_cut_short:
+        trials += max(0, _FEWEST_TRIALS - len(checkpoint.trials))
+    if job.searches_half_life and not trial.half_life:
+        trials += 1
+    best_epoch = length if is_cut_short else max(1, length - settings.patience)
+    return length - last + trials * length + job.refits * best_epoch
 
 
 def finish_trial(
@@ -58,7 +79,7 @@ def finish_trial(
     with ProgressBar("epoch", trainer.steps_per_epoch, job.show_progress) as bar:
         while len(trial.history) < (last := _last_epoch(trial, job.settings, can_validate)):
             epoch = len(trial.history) + 1
-            bar.start_epoch(epoch, last)
+            bar.start_epoch(epoch, last, _later_epochs(job, checkpoint, trial, last))
             started = time.perf_counter()
             loss = trainer.train_epoch(epoch, bar.advance)
             trained = time.perf_counter()

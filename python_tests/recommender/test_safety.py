@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import mmrec_fast as mf
-from mmrec_fast.cli.serve import add_items
+from mmrec_fast.cli.runs import add_items
 from python_tests.cli.test_commands import run
 
 

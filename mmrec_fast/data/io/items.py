@@ -32,6 +32,8 @@ class ItemTable:
     texts: dict[str, str]
     images: dict[str, str]
     entities: list[tuple[str, str]]  # pairs of an item and an entity
+    # By the name and the separator of each kept column: every item's values, which may be none.
+    kept: dict[tuple[str, str], dict[str, list[str]]]
 
 
 def id_names(log_heading: str | None) -> list[str]:
@@ -58,17 +60,17 @@ def open_items(reader: Reader, options: DataOptions) -> Table | None:
     if options.items is None:
         return None
     named = [options.item_id, options.title, options.image, *options.text]
-    named += [spec.partition(":")[0] for spec in options.entity]
+    named += [spec.partition(":")[0] for spec in (*options.entity, *options.keep_column)]
     return open_table(
         reader, options.items, [*named, *id_names(options.item_column), *columns.TITLE]
     )
 
 
-def _entity_column(table: Table, spec: str) -> tuple[int, str]:
+def _listing_column(table: Table, spec: str, option_name: str) -> tuple[int, str]:
     """The column and the separator, or "", of COLUMN[:SEPARATOR]. A name may itself hold a colon."""
     whole = [name for name in table.names if f"{spec}:".startswith(f"{name}:")]
     name = max(whole, key=len, default=spec.partition(":")[0])
-    column = table.find("entity", "entity", name, ())
+    column = table.find(option_name, option_name, name, ())
     return column, spec[len(name) + 1 :] or " " * table.names[column].endswith(":token_seq")
 
 
@@ -91,6 +93,16 @@ def _values(cell: str) -> list[str]:
     return [cell] if cell else []
 
 
+def listed(cell: str, separator: str) -> list[str]:
+    """The values in a cell, each of which is split at the separator if there is one."""
+    parts = (
+        part
+        for value in _values(cell)
+        for part in (value.split(separator) if separator else [value])
+    )
+    return [*filter(None, map(str.strip, parts))]
+
+
 def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
     key = id_column(table, options.item_id, options.item_column)
     title = columns.find(table.names, columns.TITLE)
@@ -98,8 +110,10 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
         title = table.find("title", "title", options.title, ())
     image = None if options.image is None else table.find("image", "image", options.image, ())
     text_columns = [table.find("text", "text", name, ()) for name in options.text]
-    entity_columns = [_entity_column(table, spec) for spec in options.entity]
-    wanted = [key, title, image, *(column for column, _ in entity_columns), *text_columns]
+    entity_columns = [_listing_column(table, spec, "entity") for spec in options.entity]
+    kept_columns = [_listing_column(table, spec, "keep_column") for spec in options.keep_column]
+    listing = (column for column, _ in entity_columns + kept_columns)
+    wanted = [key, title, image, *listing, *text_columns]
     cells = ", ".join(f"coalesce({table.text(column)}, '')" for column in wanted)
     rows = reader.db.execute(f"SELECT {cells} {table.filled_rows()}").fetchall()
     total = len(rows) + len(table.ragged)
@@ -136,12 +150,10 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
         return {item: ". ".join(filter(None, texts)) for item, texts in parts.items() if any(texts)}
 
     entities = [
-        (item, f"{column}:{name.strip().casefold()}")
+        (item, f"{column}:{name.casefold()}")
         for item, row in by_id.items()
         for column, separator in entity_columns
-        for value in _values(row[column])
-        for name in (value.split(separator) if separator else [value])
-        if name.strip()
+        for name in listed(row[column], separator)
     ]
     folder = Path(options.items).parent if is_path(options.items) else Path()
     paths = {item: values[0] for item, row in by_id.items() if (values := _values(row[image]))}
@@ -155,4 +167,10 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
             item: path if "://" in path else str(folder / path) for item, path in paths.items()
         },
         entities=entities,
+        kept={
+            (table.names[column], separator): {
+                item: listed(row[column], separator) for item, row in by_id.items()
+            }
+            for column, separator in kept_columns
+        },
     )

@@ -27,6 +27,11 @@ class CRMMANSettings(Settings):
         "fine_tune": True,
         "encoder": "google-bert/bert-base-uncased",
         "width": 256,
+        "epochs": 16,
+        "neighbors": 100,
+        "graph_dropout": 0.4,
+        "dropout": 0.3,
+        "schedule": "constant",
         "history": 10,
         "whole_history": False,
         "like_rate": False,
@@ -52,12 +57,13 @@ class CRMMANSettings(Settings):
         "dropout": "0.0:0.5",
     }
 
-    epochs: int = bounded(16, 1)
+    epochs: int = bounded(14, 1)
     patience: int = bounded(3, 1)
     batch_size: int = bounded(256, 1)  # users, each with `positives` liked items
     learning_rate: float | None = bounded(None, 0)
     weight_decay: float = bounded(0.1, 0)
     averaging: float = bounded(0.99, 0, 0.9999)
+    schedule: Literal["constant", "cosine", "exponential"] = "cosine"
     table_learning_rate: float = bounded(0.02, 0)
     table_decay: float | None = bounded(None, 0)
 
@@ -70,12 +76,12 @@ class CRMMANSettings(Settings):
     encoder_learning_rate: float = bounded(2e-5, 0)
     tokens: int = bounded(50, 3)
     shared_entities: int | None = bounded(None, 1)
-    neighbors: int = bounded(100, 0)
-    graph_dropout: float = bounded(0.4, 0, 0.99)
+    neighbors: int = bounded(20, 0)
+    graph_dropout: float = bounded(0.2, 0, 0.99)
 
     views: Literal["both", "likes"] = "both"
     heads: int = bounded(4, 1)
-    dropout: float = bounded(0.3, 0, 0.99)
+    dropout: float = bounded(0.15, 0, 0.99)
     history: int = bounded(30, 1, 512)
     whole_history: bool = True
     like_rate: bool = True
@@ -83,8 +89,8 @@ class CRMMANSettings(Settings):
 
     positives: int = bounded(16, 1)
     negatives: int = bounded(4, 1)
-    pointwise_weight: float = bounded(1.0, 0)
-    uniform_weight: float = bounded(0.25, 0)
+    pointwise_weight: float = bounded(5.0, 0)
+    uniform_weight: float = bounded(0.1, 0)
 
     # What is added to the score after training, each as far as validation supports it.
     sparse_term: bool = True
