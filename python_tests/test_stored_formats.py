@@ -51,3 +51,21 @@ def test_studies_in_format_1_resume_without_training(data, tmp_path, monkeypatch
         models, data, seeds=1, out=tmp_path / "comparison", preset="paper", **keywords
     )
     assert {row["model"] for row in result.rows} == {*models}
+
+
+def test_a_run_in_format_2_gives_its_lists_and_saves_in_format_3(data, tmp_path):
+    mf.load(tmp_path / "dated").save(tmp_path / "again")
+    for rec in (mf.load(tmp_path / "dated"), mf.load(tmp_path / "again")):
+        assert rec.recommend("3", 4).items == [["3", "2", "1", "10"]]
+        assert rec.recommend("3", 4, include_seen=True).items == [["3", "2", "1", "7"]]
+        assert rec.recommend_for(["1", "5"], 4).items == [["2", "3", "0", "15"]]
+        assert rec.recommend_for([], 3).scores == [[21, 20, 18]]
+        assert rec.recommend("3", 1, history=["5"], explain=True).because[0][0]
+
+
+def test_crmman_resumes_a_checkpoint_in_format_3_with_its_earlier_defaults(data, tmp_path):
+    options = stored.CRMMAN_SETTINGS | {"out": tmp_path / "crmman", "resume": True}
+    losses = [
+        epoch["loss"] for epoch in mf.fit("crmman", stored.ratings(), **options).metrics["epochs"]
+    ]
+    assert losses == pytest.approx([2.9346807, 2.9279137, 2.9411502])

@@ -15,6 +15,7 @@ namespace mmrec::MMREC_ISA {
 namespace {
 
 constexpr int64_t kScanItems = 1024;
+constexpr int64_t kTilesAhead = 2;
 
 // The best k seen so far, as a heap with the worst on top.
 struct alignas(64) Best {
@@ -98,7 +99,8 @@ class Scan {
   bool run() {
     parallel_ranges(threads_, count_, kScanItems, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t first = begin; first < end && finite_; first += kTile) {
-        tile(thread, first, lesser<int64_t>(kTile, end - first), first + 2 * kTile <= count_);
+        tile(thread, first, lesser<int64_t>(kTile, end - first),
+             first + (1 + kTilesAhead) * kTile <= count_);
       }
     });
     for (int64_t q = 0; q < queries_; ++q) finish(q);
@@ -115,7 +117,7 @@ class Scan {
     const T* rows[kTile];
     for (int r = 0; r < kTile; ++r)
       rows[r] = search_.items.row<T>(item_at(first + lesser(r, count - 1)));
-    for (int r = 0; more && (among_ || 4 * queries_ > kStep) && r < kTile; ++r) {
+    for (int r = 0; more && among_ && r < kTile; ++r) {
       prefetch(search_.items.row<T>(item_at(first + kTile + r)), width * sizeof(T));
     }
     const bool adjacent = rows[count - 1] == rows[0] + (count - 1) * width;
@@ -140,7 +142,10 @@ class Scan {
     for (int64_t q = 0; q < queries_; q += kStep) {
       Vec<T> sums[kTile] = {};
       const T* columns = columns_.data() + q * width;
+      // Later rows are fetched a little at a time, so that the wait hides behind the products.
+      const T* later = rows[0] + (among_ || !more ? 0 : kTilesAhead * kTile * width);
       for (int64_t c = 0; c < width; ++c) {
+        __builtin_prefetch(later + c * kTile);
         const Vec<T> across = load(columns + c * kStep);
 #pragma GCC unroll 16
         for (int r = 0; r < kTile; ++r) sums[r] += rows[r][c] * across;

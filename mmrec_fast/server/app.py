@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Collection, Sequence
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import FastAPI, Query
+from fastapi import FastAPI
 from fastapi import Request as HttpRequest
 from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import Response
 
@@ -72,6 +73,7 @@ def create_app(live: LiveRun, host_names: Collection[str] | None = None) -> Fast
     app.add_middleware(Guards, host_names=host_names)
     app.add_exception_handler(ValueError, _refused)
     app.add_exception_handler(RequestValidationError, _malformed)
+    app.add_exception_handler(ValidationError, _malformed)
     batcher = Batcher()
 
     async def answer(asked: RecommendBody | RecommendQuery) -> Response:
@@ -98,19 +100,21 @@ def create_app(live: LiveRun, host_names: Collection[str] | None = None) -> Fast
             [await batcher.ask(kind, lambda names: _recommend(scorer, asked, names), str(users[0]))]
         )
 
-    @app.get("/recommend", responses=_ANSWERS)
-    async def recommend(asked: Annotated[RecommendQuery, Query()]) -> Response:
+    # FastAPI's own reading of these parameters takes longer than the search for one user.
+    @app.get("/recommend", responses=_ANSWERS, openapi_extra=RecommendQuery.openapi())
+    async def recommend(request: HttpRequest) -> Response:
         """Each user's best items. Any other parameter filters on the kept column of its name."""
-        return await answer(asked)
+        return await answer(RecommendQuery.of(request.query_params.multi_items()))
 
     @app.post("/recommend", responses=_ANSWERS)
     async def recommend_from_a_body(asked: RecommendBody) -> Response:
         """The same from a JSON body, which suits long lists."""
         return await answer(asked)
 
-    @app.get("/similar", responses=_ANSWERS)
-    def similar(asked: Annotated[SimilarQuery, Query()]) -> Response:
+    @app.get("/similar", responses=_ANSWERS, openapi_extra=SimilarQuery.openapi())
+    def similar(request: HttpRequest) -> Response:
         """The items most like each item. Any other parameter filters on the kept column of its name."""
+        asked = SimilarQuery.of(request.query_params.multi_items())
         _check_size(len(asked.item), asked.k, asked.diversity > 0)
         return json_response(
             Request(live.scorer, asked.k, **asked.limits()).similar_to(asked.item).records()

@@ -1,7 +1,7 @@
 """What a request may hold, with its limits, and what an answer looks like."""
 
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AliasChoices,
@@ -45,17 +45,26 @@ class _ForUsers(BaseModel):
     unknown_users: Literal["error", "trending"] = "error"
 
 
+_SINGLE_VALUED = {*_Limits.model_fields, *_ForUsers.model_fields}
+
+
 class RecommendBody(_Limits, _ForUsers):
     """Known users, one of them with what it has done since, or a new user's history alone."""
 
     model_config = ConfigDict(extra="forbid")
 
-    users: Ids = Field([], max_length=MOST_USERS, validation_alias=AliasChoices("users", "user"))
-    history: Ids = Field([], max_length=MOST_HISTORY, description="Liked items, oldest first.")
-    dislikes: Ids = Field([], max_length=MOST_HISTORY)
+    users: Ids = Field(
+        default_factory=list, max_length=MOST_USERS, validation_alias=AliasChoices("users", "user")
+    )
+    history: Ids = Field(
+        default_factory=list, max_length=MOST_HISTORY, description="Liked items, oldest first."
+    )
+    dislikes: Ids = Field(default_factory=list, max_length=MOST_HISTORY)
     allow: Ids | None = None
     deny: Ids | None = None
-    filter: dict[str, Values] = Field({}, examples=[{"category": ["shoes", "boots"]}])
+    filter: dict[str, Values] = Field(
+        default_factory=dict, examples=[{"category": ["shoes", "boots"]}]
+    )
 
     def all_users(self) -> Sequence[str | int]:
         return self.users
@@ -71,7 +80,33 @@ class _Query(_Limits):
 
     allow: list[str] | None = Field(None, description="Offer only these items.")
     deny: list[str] | None = Field(None, description="Never offer these items.")
-    filter: list[str] = Field([], description="COLUMN=VALUE, of a column that the run keeps.")
+    filter: list[str] = Field(
+        default_factory=list, description="COLUMN=VALUE, of a column that the run keeps."
+    )
+
+    @classmethod
+    def of(cls, parameters: Iterable[tuple[str, str]]) -> Self:
+        given: dict[str, Any] = {}
+        for name, value in parameters:
+            if name in _SINGLE_VALUED:
+                given[name] = value
+            else:
+                given.setdefault(name, []).append(value)
+        return cls.model_validate(given)
+
+    @classmethod
+    def openapi(cls) -> dict[str, Any]:
+        schema = cls.model_json_schema()
+        parameters = [
+            {
+                "name": name,
+                "in": "query",
+                "required": name in schema.get("required", ()),
+                "schema": field,
+            }
+            for name, field in reversed(schema["properties"].items())
+        ]
+        return {"parameters": parameters}
 
     def limits(self) -> dict[str, Any]:
         wanted = {name: _as_list(values) for name, values in (self.model_extra or {}).items()}
@@ -84,11 +119,11 @@ class _Query(_Limits):
 
 
 class RecommendQuery(_Query, _ForUsers):
-    user: list[str] = Field([], max_length=MOST_USERS)
+    user: list[str] = Field(default_factory=list, max_length=MOST_USERS)
     history: list[str] = Field(
         [], max_length=MOST_HISTORY, description="Liked items, oldest first."
     )
-    dislikes: list[str] = Field([], max_length=MOST_HISTORY)
+    dislikes: list[str] = Field(default_factory=list, max_length=MOST_HISTORY)
 
     def all_users(self) -> Sequence[str | int]:
         return self.user

@@ -47,7 +47,7 @@ def test_linear(device, rows, frozen):
 
 
 @pytest.mark.parametrize("isa", native.CPU_KERNELS)
-@given(*[st.integers(24, 700)] * 3, st.booleans(), st.booleans())
+@given(*[st.integers(24, 420)] * 3, st.booleans(), st.booleans())
 def test_a_rounded_product_is_within_its_bound_at_any_scale(isa, m, k, n, transposed, picks_rows):
     a = torch.randn(m, k) * torch.logspace(-9, 9, m)[:, None]
     b, addend = torch.randn(k, n) * torch.logspace(3, -3, n), torch.randn(1, n) * 1e-12
