@@ -29,7 +29,6 @@ class RankerSettings(Settings):
         "averaging": 0.0,
         "momentum": 0.9,
         "patience": 20,
-        "rounded_products": False,
     }
     RATINGS: ClassVar[dict[str, Any]] = NO_TERMS | {
         "loss": "bce",
@@ -88,8 +87,9 @@ class RankerSettings(Settings):
 
 @dataclass(frozen=True)
 class SoftmaxSettings(RankerSettings):
-    """Our own recipe: the softmax loss, a searched decay and averaged weights."""
+    """Our own recipe: the softmax loss, a searched decay, averaged weights and int16 products."""
 
+    EARLIER: ClassVar[dict[str, Any]] = {"rounded_products": False}
     BPR_RATE: ClassVar[float] = 0.007
 
     loss: LossName = "softmax"
@@ -97,14 +97,14 @@ class SoftmaxSettings(RankerSettings):
     averaging: float = bounded(0.95, 0, 0.9999)
     momentum: float = bounded(0.5, 0, 0.9999)
     table_decay: float | None = bounded(None, 0)
+    rounded_products: bool = True
 
 
 @dataclass(frozen=True)
 class QuickSettings(SoftmaxSettings):
-    """That recipe for the published baselines, with one fixed decay and with int16 products."""
+    """That recipe for the published baselines, with one fixed decay."""
 
     table_decay: float | None = bounded(1.0, 0)
-    rounded_products: bool = True
 
 
 def _rounded(number: float) -> float:

@@ -46,6 +46,9 @@ class Settings:
 
     PAPER: ClassVar[dict[str, Any]] = {}
     RATINGS: ClassVar[dict[str, Any]] = NO_TERMS  # its defaults under the ratings protocol
+    EARLIER: ClassVar[
+        dict[str, Any]
+    ] = {}  # the defaults of stored jobs, where they have since changed
     SPACE: ClassVar[dict[str, str]] = {}  # what `tune` searches, unless it is told
 
     seed: int = bounded(0, 0, 2**63 - 1)
@@ -93,6 +96,12 @@ class Settings:
 
     def decided(self, **automatic: Any) -> Self:
         return replace(self, **{k: v for k, v in automatic.items() if getattr(self, k) is None})
+
+    @classmethod
+    def with_earlier_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """For a job that an earlier release stored."""
+        preset = cls.PAPER if given.get("preset") == "paper" else {}
+        return {name: value for name, value in cls.EARLIER.items() if name not in preset} | given
 
     @classmethod
     def names(cls) -> list[str]:

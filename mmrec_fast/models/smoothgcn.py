@@ -18,7 +18,7 @@ from mmrec_fast.ops import propagate_bipartite
 
 @dataclass(frozen=True)
 class SmoothGCNSettings(SoftmaxSettings, NeighborSettings):
-    PAPER: ClassVar[dict[str, Any]] = NO_TERMS  # it has no paper
+    PAPER: ClassVar[dict[str, Any]] = NO_TERMS | {"rounded_products": False}  # it has no paper
     SPACE: ClassVar[dict[str, str]] = {
         "table_decay": "0.1:6",
         "smoothing": "0.25:4.0",

@@ -86,7 +86,7 @@ def _measure(job: Job) -> dict[str, Any]:
         "test": test,
         "paired": evaluator.paired_metric,
         "coverage": _coverage(evaluation.score, data, users) if job.model_type.has_tables else None,
-        "seconds": sum(trial.seconds for trial in checkpoint.all_trials),
+        "seconds": checkpoint.search_seconds,
         "best_epoch": evaluation.selection.trial.best_epoch,
         "table_decay": evaluation.selection.trial.table_decay,
         "users": base64.b64encode(zlib.compress(per_user.tobytes())).decode(),

@@ -95,22 +95,27 @@ def tune(
     with lock(out):
         folder, where = Folder(out, "tuning.json", resume, overwrite), choose_device(device)
         data = dataset_for([model], data, protocol)
-        base = kind.build(settings, data.protocol)
-        # A trial is scored before any terms are added, so their settings cannot matter.
-        plain = replace(base.decided(half_life=0.0), time_terms=False, sparse_term=False)
-        first = Job.create(model, data, plain, where, shared={})
-        validator = first.training_set(holdout=first.needs_holdout).validator
-        if not validator.populations["valid"]:
-            raise ValueError("there are too few validation rows to tune on")
 
-        study = digest(
-            first.study_key(),
-            [searched, [type(v).__name__ for v in searched.values()], [*searched], bool(points)],
-        )
-        if folder.saved.get("study", study) != study:
-            raise ValueError(
-                f"{folder.file} is of other data, settings or values. Repeat its command."
+        def first_job(fixed: dict[str, Any]) -> Job:
+            # A trial is scored before any terms are added, so their settings cannot matter.
+            base = kind.build(fixed, data.protocol).decided(half_life=0.0)
+            return Job.create(
+                model, data, replace(base, time_terms=False, sparse_term=False), where, shared={}
             )
+
+        def study_of(job: Job) -> str:
+            kinds = [type(values).__name__ for values in searched.values()]
+            return digest(job.study_key(), [searched, kinds, [*searched], bool(points)])
+
+        study = study_of(first := first_job(settings))
+        if folder.saved.get("study", study) != study:
+            settings = kind.with_earlier_defaults(settings)
+            if folder.saved["study"] != (study := study_of(first := first_job(settings))):
+                raise ValueError(
+                    f"{folder.file} is of other data, settings or values. Repeat its command."
+                )
+        if not first.training_set(holdout=first.needs_holdout).validator.populations["valid"]:
+            raise ValueError("there are too few validation rows to tune on")
         done: list[dict[str, Any]] = folder.saved.get("trials", [])
 
         def facts() -> dict[str, Any]:
@@ -125,7 +130,7 @@ def tune(
             }
 
         while len(done) < trials:
-            judge = None if points else ask(searched, done, base.seed)
+            judge = None if points else ask(searched, done, first.settings.seed)
             values = points[len(done)] if points else judge.params  # type: ignore[union-attr]
             chosen = settings | {
                 k: float(f"{v:.3g}")

@@ -37,6 +37,7 @@ class Trial:
     )  # of that epoch, until another trial wins
     half_life: float = 0.0  # if the job searches for one
     is_paged: bool = False
+    is_probe: bool = False  # see probes.py
 
     @property
     def best(self) -> dict[str, float]:
@@ -59,6 +60,7 @@ class Trial:
     def summary(self, metric: str) -> dict[str, float]:
         facts = {"table_decay": self.table_decay, metric: self.best[metric]}
         facts |= {"half_life": self.half_life} if self.half_life else {}
+        facts |= {"probe": True} if self.is_probe else {}
         return facts | {"best_epoch": self.best_epoch, "seconds": self.seconds}
 
 
@@ -90,7 +92,9 @@ def differences(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
     return ", ".join(f"{name}={as_flag_value(name, asked[name])}" for name in changed) or None
 
 
-def resumed_settings(model: str, run: dict[str, Any] | None, path: Path) -> dict[str, Any]:
+def resumed_settings(
+    model: str, earlier_defaults: dict[str, Any], run: dict[str, Any] | None, path: Path
+) -> dict[str, Any]:
     """A job that began in an earlier release had other defaults, and keeps them."""
     job = run
     if job is None:
@@ -98,13 +102,16 @@ def resumed_settings(model: str, run: dict[str, Any] | None, path: Path) -> dict
             job = json.loads(file.metadata()["facts"])[1]
     if job is None or job["model"] != model or "stop_on" in job["settings"]:
         return {}
-    if model == "crmman":
-        return IMPLIED | job["settings"]
     if "sparse_term" in job["settings"]:  # format 3
-        return {}
+        return earlier_defaults
     if "searched" in job["source"]:  # format 2
-        return NO_TERMS
-    return job["settings"] | {"momentum": 0.9} | ({"loss": "bpr"} if model == "upgcn" else {})
+        return NO_TERMS | earlier_defaults
+    return (
+        earlier_defaults
+        | job["settings"]
+        | {"momentum": 0.9}
+        | ({"loss": "bpr"} if model == "upgcn" else {})
+    )
 
 
 def checkpoint_path(out: str | os.PathLike) -> Path:
@@ -146,6 +153,8 @@ class Checkpoint:
     ) -> None:
         self.description, self.path, self.group = description or {}, path, group
         self.trials: list[Trial] = []
+        self.probes: list[Trial] = []  # those that ended the search; they are not in the file
+        self.other_seconds = 0.0  # of the other probes
         self.faded: Trial | None = None  # the best of them again, with fading edges
         self.test_refit = Refit()  # with the validation rows, for the test
         self.final_refit = Refit()  # on all the rows
@@ -160,6 +169,10 @@ class Checkpoint:
     @property
     def all_trials(self) -> list[Trial]:
         return [*self.trials, *filter(None, [self.faded])]
+
+    @property
+    def search_seconds(self) -> float:
+        return self.other_seconds + sum(trial.seconds for trial in self.all_trials + self.probes)
 
     def restore(self, trainer: Trainer, *, has_begun: bool) -> None:
         """Gives a training that had begun before the job stopped its saved state."""

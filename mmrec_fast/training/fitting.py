@@ -91,7 +91,12 @@ def fit(
                 raise already_a_run(out)
             require_usable(path, may_exist=overwrite or resume)
             if resume:
-                earlier = resumed_settings(name, None if overwrite else finished, path)
+                earlier = resumed_settings(
+                    name,
+                    model_type.settings_type.with_earlier_defaults(settings),
+                    None if overwrite else finished,
+                    path,
+                )
                 settings = earlier | settings
 
         where, group = (

@@ -164,7 +164,7 @@ def _metrics(
         metrics["cold"] = cold_metrics(job.data, score.tables.users, score.tables.items, means)
     metrics["users_evaluated"] = {name: len(users) for name, users in populations.items()}
     metrics["users_left_out"] = {name: users.left_out for name, users in populations.items()}
-    trials = checkpoint.all_trials
+    trials = checkpoint.all_trials + checkpoint.probes
     optional = {
         "with_repeats": figures.with_repeats,
         "valid_without_sparse_term": figures.valid_without_sparse_term,

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from mmrec_fast.models import Settings
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job
+from mmrec_fast.training.probes import is_promising, probe
 from mmrec_fast.training.progress import Epoch, ProgressBar, described, loss_figures
 from mmrec_fast.training.training_set import TrainingSet
 
@@ -15,7 +16,8 @@ log = logging.getLogger(__name__)
 
 _EPOCHS_WITHOUT_VALIDATION = 50
 _DECAY_STEP = 1.6
-_FEWEST_TRIALS, _MOST_TRIALS = 3, 7
+_MOST_TRIALS = 7
+_FURTHER_TRIALS = 0.7  # what the probes, and any trials that they lead to, are expected to cost
 _PATIENCES_PER_TRIAL = 4  # how long a first trial is expected to be
 
 
@@ -46,9 +48,9 @@ def _later_epochs(job: Job, checkpoint: Checkpoint, trial: Trial, last: int) -> 
         )
         length = max(last, min(settings.epochs, usual))
     is_cut_short = length == settings.epochs
-    trials = 0
+    trials = 0.0
     if job.searches_decay and not trial.half_life and not is_cut_short:
-        trials += max(0, _FEWEST_TRIALS - len(checkpoint.trials))
+        trials += _FURTHER_TRIALS
     if job.searches_half_life and not trial.half_life:
         trials += 1
     best_epoch = length if is_cut_short else max(1, length - settings.patience)
@@ -100,6 +102,27 @@ def finish_trial(
             bar.report(", ".join([described(losses), *status]))
 
 
+def _next_trial(
+    job: Job, training_set: TrainingSet, checkpoint: Checkpoint, best: Trial
+) -> float | None:
+    """The next decay that a probe finds promising, or None once the best is between two worse ones."""
+    metric = job.stopping_metric
+    if best is checkpoint.trials[-1]:  # any earlier probes were of another trial's weights
+        checkpoint.other_seconds += sum(trial.seconds for trial in checkpoint.probes)
+        checkpoint.probes.clear()
+    while True:
+        tried = [
+            (trial.table_decay, trial.best[metric])
+            for trial in checkpoint.trials + checkpoint.probes
+        ]
+        if (decay := next_decay(tried)) is None:
+            return None
+        if is_promising(probed := probe(job, training_set, best, decay), best, metric):
+            checkpoint.other_seconds += probed.seconds
+            return decay
+        checkpoint.probes.append(probed)
+
+
 def search(
     job: Job,
     training_set: TrainingSet,
@@ -122,11 +145,12 @@ def search(
                 trial.weights.clear()
         # A first trial that the epoch limit cut short says little about its decay.
         converged = can_validate and 0 < len(trials[0].history) < settings.epochs
-        tried = [(trial.table_decay, score) for trial, score in zip(trials, scores, strict=True)]
-        if not (job.searches_decay and converged and (decay := next_decay(tried))):
+        if not (job.searches_decay and converged):
             break
         best.page_out()
+        if (decay := _next_trial(job, training_set, checkpoint, best)) is None:
+            break
         trials.append(Trial(decay))
-    if len(trials) > 1:
-        log.info("table_decay=%g was the best of %d", best.table_decay, len(trials))
+    if (count := len(trials) + len(checkpoint.probes)) > 1:
+        log.info("table_decay=%g was the best of %d", best.table_decay, count)
     return best

@@ -167,6 +167,13 @@ class Trainer:
         copies = {name: value.to("cpu", copy=True) for name, value in weights.items()}
         return dict(self.shard.gather_state(copies, self.model.sharded))
 
+    def start_from(self, weights: dict[str, Tensor]) -> None:
+        """Takes another trainer's `weights`, as if they were the average of a long training."""
+        self.model.load_state_dict(self.shard.select_state(weights, self.model.sharded))
+        for name, average in self.averages.items():
+            average.copy_(self.parameters[name])
+        self.steps.fill_(1 << 30)
+
     def averaged_model(self) -> Model:
         """Ends training: the model takes on the averaged weights, if there are any."""
         for name, average in self.averages.items():

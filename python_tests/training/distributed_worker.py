@@ -20,7 +20,8 @@ JOBS = {
         "batch_size": 20,
     },  # some batches are one-sided
     "vbpr": {},
-    "bpr": {"batch_size": 100},
+    "lattice": {},
+    "bpr": {"batch_size": 100, "protocol": "ratings", "table_decay": 1},
     "popularity": {},
     "itemknn": {},
     "crmman": {"batch_size": 64},

@@ -12,7 +12,7 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import MODELS
 from mmrec_fast.training.cuda_graphs import CudaGraphRunner
 from mmrec_fast.training.trainer import Trainer
-from python_tests.helpers import tables_of
+from python_tests.helpers import tables_of, with_knowledge
 
 WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -61,14 +61,15 @@ each_model = pytest.mark.parametrize(
         ("smoothgcn", {"negatives": 30}),
         ("freedom", {"batch_size": 32}),
         ("lightgcn", {}),
-        ("vbpr", {}),
+        ("vbpr", {"schedule": "exponential", "batch_size": 60}),
+        *((name, {}) for name in ("mgat", "grcn", "dualgnn", "slmrec", "kgat", "ckan")),
     ],
 )
 
 
 def trainer_for(shop, device, name, changes):
     settings = MODELS[name].settings_type.build({"width": 8, "batch_size": 200} | changes)
-    return Trainer(MODELS[name], TrainingView.of(shop), settings, device)
+    return Trainer(MODELS[name], TrainingView.of(with_knowledge(shop)), settings, device)
 
 
 def assert_replay_equals_eager(*job):
@@ -97,7 +98,7 @@ def test_a_cuda_graph_trains_as_the_eager_step(shop, name, changes):
 
 
 @pytest.mark.gpu
-@each_model
+@pytest.mark.parametrize(("name", "changes"), each_model.args[1][:5])  # those on our losses alone
 def test_a_step_never_waits_and_a_bad_index_is_reported_by_the_epochs_end(shop, name, changes):
     trainer = trainer_for(shop, torch.device("cuda"), name, changes)
     trainer.train_epoch(1)

@@ -23,24 +23,28 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CRMMANSettings(Settings):
-    PAPER: ClassVar[dict[str, Any]] = {
-        "fine_tune": True,
-        "encoder": "google-bert/bert-base-uncased",
-        "width": 256,
+    EARLIER: ClassVar[dict[str, Any]] = {
         "epochs": 16,
         "neighbors": 100,
         "graph_dropout": 0.4,
         "dropout": 0.3,
         "schedule": "constant",
+        "history_counts": False,
+        "sparse_term": False,
+        "popularity_term": False,
+        "pointwise_weight": 1.0,
+        "uniform_weight": 0.25,
+    }
+    PAPER: ClassVar[dict[str, Any]] = EARLIER | {
+        "fine_tune": True,
+        "encoder": "google-bert/bert-base-uncased",
+        "width": 256,
         "history": 10,
         "whole_history": False,
         "like_rate": False,
-        "history_counts": False,
         "pointwise_weight": 0.0,
         "uniform_weight": 0.0,
         "item_bias": False,
-        "sparse_term": False,
-        "popularity_term": False,
         "batch_size": 16,
         "positives": 1,
         "learning_rate": 1e-4,
