@@ -116,8 +116,8 @@ void bind_kernels(py::module_& module) {
     k.spmm(c, {graph, weights, x, 1, {}, 0, out});
   });
   def("propagate", [](K k, C c, std::vector<std::tuple<Csr, View, View, View>> sides,
-                      std::vector<double> weights) {
-    LayerSum job{{}, weights};
+                      std::vector<double> weights, bool rounded) {
+    LayerSum job{{}, weights, rounded};
     for (const auto& [graph, edge_weights, table, out] : sides) {
       job.sides.push_back({graph, edge_weights, table, out});
     }

@@ -66,6 +66,7 @@ struct LayerSum {
   };
   std::vector<Side> sides;
   std::vector<double> weights;  // two at least
+  bool rounded;                 // the CPU may gather from bfloat16 copies
 
   // Horner's rule for one output, w0 x + g(w1 x + g(w2 x + ...)), as steps that write each row
   // once. The chains of two outputs are independent. Sums of half tables are carried in float32.

@@ -224,6 +224,7 @@ void spmm(const Context& context, const Spmm& job) {
 }
 
 void propagate(const Context& context, const LayerSum& job) {
+  if (job.rounded && propagate_rounded(context, job)) return;
   const int count = job.sides.size();
   std::vector<Spmm> chains[2];
   double* partials[2];

@@ -1,7 +1,7 @@
 """LightGCN (He et al., 2020)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from mmrec_fast.models.ranker import Output, Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings
@@ -12,8 +12,10 @@ from mmrec_fast.ops import propagate_bipartite
 @dataclass(frozen=True)
 class LightGCNSettings(RankerSettings):
     SPACE: ClassVar[dict[str, str]] = RankerSettings.SPACE | {"layers": "1:4", "l2": "1e-6:1e-2"}
+    EARLIER: ClassVar[dict[str, Any]] = {"rounded_products": False}
     BPR_RATE: ClassVar[float] = 4e-3
 
+    rounded_products: bool = True
     layers: int = bounded(3, 0)
     l2: float = bounded(1e-4, 0)
 

@@ -87,7 +87,7 @@ class RankerSettings(Settings):
 
 @dataclass(frozen=True)
 class SoftmaxSettings(RankerSettings):
-    """Our own recipe: the softmax loss, a searched decay, averaged weights and int16 products."""
+    """Our own recipe: the softmax loss, a searched decay, averaged weights and rounded products."""
 
     EARLIER: ClassVar[dict[str, Any]] = {"rounded_products": False}
     BPR_RATE: ClassVar[float] = 0.007

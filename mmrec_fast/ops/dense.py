@@ -1,9 +1,5 @@
 """Dense products of tall, thin tables, and the linear layer on them."""
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,21 +8,7 @@ from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.ops.library import Backward, define
-
-_is_rounding = ContextVar("is_rounding", default=False)
-
-
-@contextlib.contextmanager
-def rounded_products(enabled: bool = True) -> Iterator[None]:
-    """In this thread, our dense products on the CPU may round float32 inputs to int16.
-
-    A result is then within 5·10⁻⁴ of its row's length times its column's, and usually far nearer.
-    """
-    token = _is_rounding.set(enabled)
-    try:
-        yield
-    finally:
-        _is_rounding.reset(token)
+from mmrec_fast.ops.rounding import is_rounding
 
 
 def matmul(
@@ -56,7 +38,7 @@ def matmul(
             rows,
             addend,
             out,
-            _is_rounding.get(),
+            is_rounding.get(),
         )
         return out
     if rows is not None:

@@ -16,6 +16,7 @@ from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, both_ways, require_graph
 from mmrec_fast.ops.library import Backward, define, is_transformed
+from mmrec_fast.ops.rounding import is_rounding
 
 LayerWeights = Sequence[float] | Tensor | None
 
@@ -97,7 +98,7 @@ def _layer_sums(
             both_ways(structure), edge_weights, map(_readable, tables), strict=False
         )
     ]
-    native.run("propagate", tables[0].device, sides, list(layer_weights))
+    native.run("propagate", tables[0].device, sides, list(layer_weights), is_rounding.get())
     return [checks.cast(out, tables[0].dtype) for *_, out in sides]  # type: ignore[arg-type]
 
 

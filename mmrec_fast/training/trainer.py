@@ -15,7 +15,7 @@ from mmrec_fast._runtime.seeding import seeded
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import Model, Settings
 from mmrec_fast.ops import check_faults
-from mmrec_fast.ops.dense import rounded_products
+from mmrec_fast.ops.rounding import rounded_products
 from mmrec_fast.training.cuda_graphs import CudaGraphRunner
 from mmrec_fast.training.optimizer import MOMENTS, AdamW
 

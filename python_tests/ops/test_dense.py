@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmrec_fast._runtime import native
-from mmrec_fast.ops.dense import linear, matmul, rounded_products, transpose
+from mmrec_fast.ops.dense import linear, matmul, transpose
+from mmrec_fast.ops.rounding import rounded_products
 from python_tests.helpers import assert_matches, assert_same_function
 
 

@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mmrec_fast as mf
+from mmrec_fast._runtime import native
+from mmrec_fast.ops.rounding import rounded_products
 from python_tests import twins
 from python_tests.helpers import (
     DTYPES,
@@ -162,3 +164,48 @@ def test_random_shapes(device, n, m, edges, width, seed):
     torch.manual_seed(seed)
     graph, a = random_graph(n, m, edges, device)
     check_spmm(graph.T, a.T, torch.randn(n, width, dtype=torch.float64), device)
+
+
+@pytest.mark.parametrize("isa", native.CPU_KERNELS)
+@pytest.mark.parametrize(
+    ("width", "layers", "used_share"), [(32, 1, 1), (64, 2, 0.1), (96, 3, 1), (160, 4, 0.1)]
+)
+def test_rounded_layer_sums(isa, width, layers, used_share, monkeypatch, set_threads):
+    monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend(isa))
+    (graph, a), (square, b) = (
+        random_graph(900, 400, 3000, "cpu"),
+        random_graph(400, 400, 2000, "cpu"),
+    )
+    users, items = (
+        torch.randn(n, width) * (torch.rand(n, 1) < used_share) * 1e-20 for n in a.shape
+    )
+    weights, runs = [0.5, -1, 2, 0, 1][-layers - 1 :], []
+    for threads in (1, 2, 3):
+        set_threads(threads)
+        with rounded_products():
+            runs.append(
+                [
+                    *mf.propagate_bipartite(graph, users, items, weights=weights),
+                    mf.propagate(square, items, weights=weights),
+                ]
+            )
+    torch.testing.assert_close(runs[1:], [runs[0]] * 2, rtol=0, atol=0)
+
+    def twin(change):
+        u, i, w = change(users.double()), change(items.double()), change(torch.tensor(weights))
+        return [*twins.propagate_bipartite(a, u, i, w), twins.propagate(b, i, w)]
+
+    for got, exact, size in zip(runs[0], twin(torch.clone), twin(torch.abs), strict=True):
+        assert ((got - exact).abs() <= (layers * 2**-8 + 1e-5) * size).all()
+        assert 1e-4 < (got - exact).norm() / exact.norm() < 5e-3
+
+
+def test_a_rounded_layer_sum_passes_on_what_is_not_finite():
+    x = torch.zeros(3, 32)
+    x.view(torch.int32)[0, 0], x[1, 17] = -1, torch.inf  # the first is a NaN with every bit set
+    graph = mf.Graph.from_edges([2, 2], [0, 1], (3, 3), norm=None)
+    with rounded_products():
+        assert mf.propagate(graph, x, layers=1)[2].isfinite().logical_not().nonzero().tolist() == [
+            [0],
+            [17],
+        ]
