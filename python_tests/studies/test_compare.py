@@ -72,7 +72,7 @@ def test_crmman_variants_are_paired_on_their_ratings(shop_files):
 @pytest.mark.parametrize(
     ("models", "keywords", "message"),
     [
-        (["bpr", "crmman"], {}, "compare them apart"),
+        (["bpr", "crmman"], {"protocol": "top-k"}, "crmman runs only under"),
         (["bpr:width"], {}, "NAME:SETTING=VALUE"),
         (["bpr", "vbpr"], {"widht": 3}, "Did you mean width"),
         (["bpr"], {"seed": 3}, "Give seeds"),

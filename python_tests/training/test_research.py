@@ -16,6 +16,7 @@ import mmrec_fast as mf
 from mmrec_fast.cli import main
 from mmrec_fast.evaluation.ratings import auc
 from mmrec_fast.models import MODELS, Model, Settings
+from mmrec_fast.training.progress import ProgressBar
 from python_tests.helpers import fit_with_stops, whole_score, with_dislikes, with_knowledge
 
 
@@ -237,3 +238,19 @@ def test_one_comparison_under_the_ratings_protocol(shop_files, tmp_path, capsys)
     assert "kgcn runs only under --protocol ratings" in capsys.readouterr().err
     with pytest.raises(ValueError, match="loss=bce learns from dislikes"):
         mf.fit("lightgcn", log, loss="bce")
+
+
+def test_the_time_left_covers_the_later_trials_and_the_refit(shop_files, monkeypatch):
+    guesses, start_epoch = [], ProgressBar.start_epoch
+
+    def recording(self, *arguments):
+        start_epoch(self, *arguments)
+        guesses.append(self.steps_left / self.steps_per_epoch)
+
+    monkeypatch.setattr(ProgressBar, "start_epoch", recording)
+    mf.fit("smoothgcn", shop_files / "orders.csv", width=8)
+    assert 0.5 < guesses[0] / len(guesses) < 3
+    assert guesses[-1] == 1
+    guesses.clear()
+    mf.fit("bpr", shop_files / "orders.csv", epochs=3)
+    assert guesses[0] == 6

@@ -9,8 +9,8 @@ import torch
 
 import mmrec_fast as mf
 from mmrec_fast.data.dataset import no_pairs
-from mmrec_fast.models import MODELS
-from mmrec_fast.training import sizing, training_set
+from mmrec_fast.models import MODELS, RankerSettings
+from mmrec_fast.training import search, sizing, training_set
 from mmrec_fast.training.search import next_decay
 from python_tests.helpers import fit_with_stops
 from python_tests.training.test_fit import assert_same_bits
@@ -38,6 +38,19 @@ def test_the_best_trial_is_the_run_and_can_be_repeated(shop):
     assert "search" not in again.metrics
     assert_same_bits(rec, again)
     assert "search" not in mf.fit("smoothgcn", shop, epochs=2).metrics
+
+
+@pytest.mark.parametrize("first_guess", [0.3, 30])
+def test_probes_lead_from_a_poor_first_guess_to_the_decay_of_full_trials(
+    shop, monkeypatch, first_guess
+):
+    monkeypatch.setattr(RankerSettings, "first_decay", lambda self, data: first_guess)
+    options = {"width": 16, "patience": 3, "preset": "paper"}
+    probed = mf.fit("smoothgcn", shop, **options)
+    monkeypatch.setattr(search, "is_promising", lambda *_: True)
+    full = mf.fit("smoothgcn", shop, **options)
+    assert not any("probe" in trial for trial in full.metrics["search"])
+    assert probed.metrics["valid"]["recall@20"] >= 0.97 * full.metrics["valid"]["recall@20"]
 
 
 def test_a_search_resumes_from_any_epoch(shop, tmp_path, monkeypatch):

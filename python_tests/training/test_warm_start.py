@@ -36,7 +36,10 @@ def test_the_vectors_stay_and_nothing_is_searched(nights, tmp_path, capsys):
     assert mf.evaluate(second) == {"valid": {}, "test": {}}
     assert second.recommend("0").popular == [False]
     both = sorted({*first.item_ids} & {*second.item_ids})
-    vectors = [rec.item_embeddings[rec.scorer.look_up_items(both), :16] for rec in (first, second)]
+    vectors = [
+        rec.item_embeddings[[rec.scorer.item_numbers[item] for item in both], :16]
+        for rec in (first, second)
+    ]
     assert 0.9 < torch.cosine_similarity(*vectors).mean() < 1 - 1e-5
     third = mf.fit(
         "smoothgcn",
