@@ -146,7 +146,7 @@ def vectorised_neighbors(sampler):
 
 
 class PlainCRMMAN(MODELS["crmman"]):
-    """Its other layers are plain PyTorch already."""
+    """With PyG's graph attention, and vectorised sampling."""
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -163,5 +163,5 @@ def dense_trainer(_model_type, *arguments):
 
 def plain_trainer(model_type, *arguments):
     if model_type is MODELS["crmman"]:
-        return Trainer(PlainCRMMAN, *arguments)
+        return PlainTrainer(PlainCRMMAN, *arguments)
     return PlainTrainer(model_type, *arguments)

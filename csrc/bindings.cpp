@@ -259,6 +259,11 @@ void bind_kernels(py::module_& module) {
   def("edge_softmax", [](K k, C c, Csr graph, View x, View grad, View out) {
     k.rows(c, EdgeSoftmax{graph, x, grad, out});
   });
+  def("history_attention", [](K k, C c, View slots, View history, int64_t padded, int64_t heads,
+                              View kept, View scratch, View grad, View out) {
+    k.rows(c, HistoryAttention{slots, history.as<int64_t>(), history.cols, padded, heads, kept,
+                               scratch, grad, out});
+  });
   def("scale_edges",
       [](K k, C c, View indptr, View indices, View row_scales, View column_scales, View weights) {
         k.rows(c, ScaleEdges{csr(indptr, indices), row_scales.as<double>(),

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 import mmrec_fast as mf
 from mmrec_fast import ops
 from mmrec_fast.ops.dense import linear as our_linear
+from mmrec_fast.ops.history_attention import history_attention
 from mmrec_fast.ops.modal_attention import modal_attention as our_modal_attention
 from mmrec_fast.ops.propagate import layer_weights
 from python_tests import twins
@@ -166,6 +167,7 @@ TWINS = {
     ops.bpr_loss: bpr_loss,
     ops.softmax_loss: softmax_loss,
     ops.contrastive_loss: twins.contrastive_loss,
+    history_attention: twins.history_attention,
     our_linear: linear,
     our_modal_attention: modal_attention,
 }

@@ -114,3 +114,12 @@ def contrastive_loss(anchors, positives, temperature=0.2, *, cosine=True):
         anchors, positives = F.normalize(anchors), F.normalize(positives)
     own = torch.arange(len(anchors), device=anchors.device)
     return F.cross_entropy(anchors / temperature @ positives.T, own)
+
+
+def history_attention(slots, history, heads, kept=None):
+    filled = history >= 0
+    queries, keys, values = slots.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    scores = queries @ keys.mT * keys.shape[-1] ** -0.5 - 1e30 * ~filled[:, None, None]
+    weights = scores.softmax(3) if kept is None else scores.softmax(3) * kept
+    shares = filled.to(weights.dtype) / filled.sum(1, keepdim=True).clamp_min(1)
+    return (shares[:, None, None] @ weights @ values).flatten(1)

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "common/edge_softmax.h"
+#include "common/history_attention.h"
 #include "common/modal_attention.h"
 #include "common/normalize.h"
 #include "common/prune.h"
@@ -13,6 +14,6 @@
 namespace mmrec {
 
 using RowJob = std::variant<AddNormalized, ModalAttention, ModalAttentionGradients, Uniforms,
-                            SoftmaxLoss, ScaleEdges, PruneEdges, EdgeSoftmax>;
+                            SoftmaxLoss, ScaleEdges, PruneEdges, EdgeSoftmax, HistoryAttention>;
 
 }  // namespace mmrec

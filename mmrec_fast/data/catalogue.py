@@ -1,5 +1,6 @@
 """What a run keeps of the item table beside the titles: columns to filter on, and small pictures."""
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,8 +15,8 @@ from mmrec_fast.data.ids import canonical_id
 
 
 def _key(value: Any) -> str:
-    """Values match whatever their letter case, and 42.0 matches 42."""
-    return canonical_id(value).casefold()
+    """Values match whatever their letter case and Unicode form, and 42.0 matches 42."""
+    return canonical_id(unicodedata.normalize("NFKC", str(value))).casefold()
 
 
 @dataclass(frozen=True, eq=False)

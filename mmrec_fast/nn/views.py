@@ -1,5 +1,6 @@
 """Encodes a user from two views: the liked items and the disliked items."""
 
+import math
 from typing import Any
 
 import torch
@@ -9,19 +10,21 @@ from torch import Tensor, nn
 from mmrec_fast._runtime.gather import take
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import sample_neighbors
+from mmrec_fast.ops.history_attention import history_attention
 
 LONGEST_HISTORY = 512  # a longer one is sampled down, since attention costs its square
 _WEIGHTS_AT_ONCE = 1 << 20
 _USUAL_LOG_COUNT = 3.5
 
 
-def _dropout(x: Tensor, rate: float) -> Tensor:
-    """On the CPU, four masks from each 64 random bits: `F.dropout` took a quarter of a training step."""
-    if not rate or not x.is_cpu:
-        return F.dropout(x, rate)
-    words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    kept = words.view(torch.int16)[: x.numel()].view(x.shape) >= round(rate * 2**16) - 2**15
-    return x * kept.to(x.dtype).div_(1 - rate)
+def _dropout_factors(shape: tuple[int, ...], rate: float, device: torch.device) -> Tensor:
+    """On the CPU, four from each 64 random bits: `F.dropout` took a quarter of a training step."""
+    if device.type != "cpu":
+        return F.dropout(torch.ones(shape, device=device), rate)
+    count = math.prod(shape)
+    words = torch.empty((count + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    kept = words.view(torch.int16)[:count].view(shape) >= round(rate * 2**16) - 2**15
+    return kept.float().div_(1 - rate)
 
 
 class _View(nn.Module):
@@ -36,14 +39,13 @@ class _View(nn.Module):
 
     def forward(self, projected: Tensor, history: Tensor) -> Tensor:
         """`projected` is `project` of each item, once. `history` is users × slots; -1 is an empty slot."""
-        filled = history >= 0
-        rows = take(projected, history.clamp_min(0)).unflatten(2, (3, self.heads, -1))
-        queries, keys, values = rows.permute(2, 0, 3, 1, 4)
-        scores = queries @ keys.mT * keys.shape[-1] ** -0.5 - 1e30 * ~filled[:, None, None]
-        weights = _dropout(scores.softmax(3), self.dropout if self.training else 0)
-        # The mean of the outputs is the output of the mean weights. An empty history gives zeros.
-        shares = filled.to(weights.dtype) / filled.sum(1, keepdim=True).clamp_min(1)
-        return self.out((shares[:, None, None] @ weights @ values).flatten(1))
+        (users, length), kept = history.shape, None
+        if self.training and self.dropout:
+            kept = _dropout_factors(
+                (users, self.heads, length, length), self.dropout, history.device
+            )
+        slots = take(projected, history.clamp_min(0))
+        return self.out(history_attention(slots, history, self.heads, kept))
 
 
 class TwoViewEncoder(nn.Module):

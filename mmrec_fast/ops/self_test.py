@@ -5,6 +5,7 @@ from torch import Tensor
 
 from mmrec_fast import ops
 from mmrec_fast.graph import Graph
+from mmrec_fast.ops.history_attention import history_attention
 from mmrec_fast.ops.modal_attention import modal_attention
 from mmrec_fast.ops.normalize import add_normalized
 
@@ -31,6 +32,10 @@ def exercise_kernels(device: torch.device) -> dict[str, Tensor]:
         softmax = ops.softmax_loss(users / 8, fused, graph, rows[:50], negatives=100, seed=0)
         softmax_grads = torch.autograd.grad(softmax, (users, items), retain_graph=True)
         shares = ops.edge_softmax(graph.T, ops.sddmm(graph.T, items, users) / 8)
+        of_histories = history_attention(
+            users.view(15, 40, 48), cols[-600:].view(15, 40) - 30, heads=2
+        )
+        (slot_grad,) = torch.autograd.grad(of_histories.sum(), users)
         (edge_grad,) = torch.autograd.grad(shares.square().sum(), items)
     return {
         "softmax_loss": softmax.detach(),
@@ -38,6 +43,7 @@ def exercise_kernels(device: torch.device) -> dict[str, Tensor]:
         "prune_edges": ops.prune_edges(graph, 0.5, seed=0).weights(),
         "gat": torch.cat([attended.detach().flatten(1), *attention_grads]),
         "edges": torch.cat([shares.detach(), edge_grad.flatten()]),
+        "history_attention": torch.cat([of_histories.detach().flatten(), slot_grad.flatten()]),
         "sample_neighbors": ops.sample_neighbors(graph, rows, 3, seed=0, held=2),
         "propagate": torch.cat(tables).detach(),
         "sample_negatives": ops.sample_negatives(graph, rows, seed=0),

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import mmrec_fast as mf
 from mmrec_fast._runtime import native
 from mmrec_fast.ops.dense import linear
+from mmrec_fast.ops.history_attention import history_attention
 from mmrec_fast.ops.modal_attention import modal_attention
 from mmrec_fast.ops.normalize import add_normalized
 from mmrec_fast.ops.self_test import disagreement, exercise_kernels
@@ -22,7 +23,9 @@ def fused(a, b):
     width = a.shape[1]
     keys = (torch.stack([a[:3], b[:3]]), a[:2, :3], b[:2, :3])
     mixed = modal_attention([a, b], [linear(a, a[:width], b[0]), b], *keys, gated=True)
-    return add_normalized(a, mixed, (a, b), 0.3)
+    slots = torch.cat([a, b, mixed], 1)[:12].view(3, 4, -1)
+    attended = history_attention(slots, torch.arange(12, device=a.device).view(3, 4) - 2, 2)
+    return add_normalized(a, mixed + attended[0], (a, b), 0.3)
 
 
 def every_op(graph, square, users, items):

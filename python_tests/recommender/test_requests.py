@@ -71,7 +71,7 @@ def test_many_queries_take_a_copy_and_give_the_same_lists():
 def test_a_filter_is_the_whole_score_of_the_matching_items(rec, monkeypatch):
     monkeypatch.setattr("mmrec_fast._runtime.index_map.IndexMap.select", None)  # which would copy
     scores = whole_score(rec).index_put(rec.scorer.seen.edges(), torch.tensor(-torch.inf))
-    wanted = {"Category": ["TENT", "lamp "], "style": "retro"}
+    wanted = {"Category": ["TENT", "ｌａｍｐ "], "style": "retro"}
     matches = torch.tensor([item.startswith(("retro-tent", "retro-lamp")) for item in rec.item_ids])
     got = rec.recommend(rec.user_ids[:30], 4, filter=wanted)
     expected = twins.best_first(scores[:30].masked_fill(~matches, -torch.inf), 4)[1]
