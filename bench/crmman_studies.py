@@ -1,4 +1,4 @@
-"""CRMMAN's studies on MovieLens-1M: python bench/crmman_studies.py RATINGS MOVIES
+"""CRMMAN's studies on MovieLens-1M: python -m bench.crmman_studies RATINGS MOVIES
 
 Each seed draws its own split and its own weights. Prints the table of docs/crmman.md.
 """

@@ -68,7 +68,8 @@ def history_attention(
     """
     if slots.dim() != 3 or slots.shape[:2] != history.shape or slots.shape[2] % (3 * heads):
         raise ValueError(
-            f"expected {tuple(history.shape)} slots of a multiple of {3 * heads} numbers, got {checks.summary(slots)}"
+            f"expected {tuple(history.shape)} slots of a multiple of {3 * heads} numbers, "
+            f"got {checks.summary(slots)}"
         )
     checks.on_device("history", history, slots.device)
     dtype, kept = slots.dtype, None if kept is None else checks.summable(kept, slots.dtype)
