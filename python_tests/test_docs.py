@@ -12,7 +12,8 @@ from python_tests.helpers import write_csv
 
 ROOT = Path(__file__).parents[1]
 # These need pretrained encoders, which data/test_encoders.py runs, or stand for the reader's own words.
-NOT_RUN = re.compile(r"--text|texts=|products\.csv|new_vectors|DATA|\$P|^serve ")
+# The server never ends, and the models of the whole Table 2 have tests of their own.
+NOT_RUN = re.compile(r"--text|texts=|products\.csv|new_vectors|DATA|\$P|^serve |,lattice,")
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ class KGAT(KnowledgeRanker):
     """Bi-interaction layers, joined. The attention is refreshed each epoch, and TransR trains it."""
 
     settings_type = KGATSettings
-    tables_held = (24, 24)
+    tables_held = (30, 30)
     output_widths = 2.75
 
     def __init__(self, data: TrainingView, settings: KGATSettings, device: torch.device) -> None:

@@ -37,7 +37,7 @@ class KGCN(KnowledgeRanker):
     settings_type = KGCNSettings
     protocols = ("ratings",)
     has_tables = False
-    tables_held = (5, 6)
+    tables_held = (4, 5)
     neighbors: Tensor
     neighbor_relations: Tensor
 
