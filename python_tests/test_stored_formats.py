@@ -9,6 +9,7 @@ import torch
 import mmrec_fast as mf
 from mmrec_fast.studies import comparison, tuning
 from python_tests import stored
+from python_tests.helpers import fit_with_stops
 
 
 def test_a_run_and_a_checkpoint_in_format_1_still_open(tmp_path):
@@ -63,9 +64,11 @@ def test_a_run_in_format_2_gives_its_lists_and_saves_in_format_3(data, tmp_path)
         assert rec.recommend("3", 1, history=["5"], explain=True).because[0][0]
 
 
-def test_crmman_resumes_a_checkpoint_in_format_3_with_its_earlier_defaults(data, tmp_path):
-    options = stored.CRMMAN_SETTINGS | {"out": tmp_path / "crmman", "resume": True}
-    losses = [
-        epoch["loss"] for epoch in mf.fit("crmman", stored.ratings(), **options).metrics["epochs"]
-    ]
+def test_crmman_resumes_a_checkpoint_in_format_3_with_its_earlier_defaults(
+    data, tmp_path, monkeypatch
+):
+    options = stored.CRMMAN_SETTINGS | {"out": tmp_path / "crmman"}
+    rec, stops = fit_with_stops(monkeypatch, "crmman", stored.ratings(), **options)
+    losses = [epoch["loss"] for epoch in rec.metrics["epochs"]]
+    assert stops == 2
     assert losses == pytest.approx([2.9346807, 2.9279137, 2.9411502])

@@ -169,9 +169,8 @@ class Request:
             self._known_items(*named, needs_one=False)
             for named in (("history", history), ("dislikes", dislikes))
         ]
-        if (self.skipped.keys() & {"history", "dislikes"} or any(map(len, later))) and len(
-            rows
-        ) != 1:
+        has_history = any(map(len, later)) or self.skipped.keys() & {"history", "dislikes"}
+        if has_history and len(rows) != 1:
             raise ValueError(f"a history belongs to one user, but there are {len(rows):,}")
 
         def whole_history(row: int) -> Any:

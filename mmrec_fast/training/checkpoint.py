@@ -100,8 +100,10 @@ def resumed_settings(
     if job is None:
         with contextlib.suppress(OSError, *_DAMAGE), safe_open(path, "pt") as file:
             job = json.loads(file.metadata()["facts"])[1]
-    if job is None or job["model"] != model or "stop_on" in job["settings"]:
+    if job is None or job["model"] != model:
         return {}
+    if "stop_on" in job["settings"]:  # this release wrote it, perhaps on resuming such a job
+        return earlier_defaults if earlier_defaults.items() <= job["settings"].items() else {}
     if "sparse_term" in job["settings"]:  # format 3
         return earlier_defaults
     if "searched" in job["source"]:  # format 2
