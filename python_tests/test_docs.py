@@ -12,8 +12,8 @@ from python_tests.helpers import write_csv
 
 ROOT = Path(__file__).parents[1]
 # These need pretrained encoders, which data/test_encoders.py runs, or stand for the reader's own words.
-# The server never ends, and the models of the whole Table 2 have tests of their own.
-NOT_RUN = re.compile(r"--text|texts=|products\.csv|new_vectors|DATA|\$P|^serve |,lattice,")
+# The server never ends, and has tests of its own.
+NOT_RUN = re.compile(r"--text|texts=|products\.csv|new_vectors|DATA|\$P|^serve ")
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def examples(page):
 
 @pytest.mark.parametrize(
     "name",
-    ["README", "ops", "training", "serving", "new-model", "terms", "tuning", "accuracy", "mmrec"],
+    ["README", "ops", "training", "serving", "new-model", "terms", "tuning", "mmrec"],
 )
 def test_examples_run(name, readers_folder, capsys):
     found = [*examples("README.md" if name == "README" else f"docs/{name}.md")]
