@@ -279,8 +279,11 @@ class Graph:
 
     def detach(self) -> Graph:
         """A copy with the present weights, to which no gradient flows."""
-        storage = self.with_weights(self.weights(torch.float64).detach())._storage
-        return Graph(storage.with_cached_weights(), self.transposed)
+        return self._reweighted(self.weights(torch.float64).detach())
+
+    def _reweighted(self, weights: Tensor) -> Graph:
+        """`with_weights` for a graph that will be used again, so fixed weights are cached."""
+        return Graph(self.with_weights(weights)._storage.with_cached_weights(), self.transposed)
 
     def __matmul__(self, x: Tensor) -> Tensor:
         # The ops are built on this class, so `spmm` is reached through the package's lazy names.
@@ -290,8 +293,7 @@ class Graph:
         """The normalised matrix times a number, which may be a tensor that is being learned."""
         if not isinstance(factor, numbers.Real | Tensor) or np.ndim(factor):
             return NotImplemented
-        storage = self.with_weights(self.weights(torch.float64) * factor)._storage
-        return Graph(storage.with_cached_weights(), self.transposed)
+        return self._reweighted(self.weights(torch.float64) * factor)
 
     __rmul__ = __mul__
 

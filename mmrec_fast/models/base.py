@@ -27,7 +27,7 @@ class Model(nn.Module):
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
-    protocols: ClassVar[tuple[str, ...]] = ("top-k", "ratings")  # the first is its default
+    protocols: ClassVar[tuple[str, ...]] = ("top-k", "ratings")  # those that it can run under
     has_tables: ClassVar[bool] = True  # otherwise it writes `score_pairs`, and cannot serve
     distributable: ClassVar[bool] = False  # it can train over several processes
     encodes_cold_items: ClassVar[bool] = False  # otherwise they are placed by their neighbours

@@ -101,7 +101,7 @@ class SoftmaxSettings(RankerSettings):
 
 
 @dataclass(frozen=True)
-class QuickSettings(SoftmaxSettings):
+class FixedDecaySettings(SoftmaxSettings):
     """That recipe for the published baselines, with one fixed decay."""
 
     table_decay: float | None = bounded(1.0, 0)

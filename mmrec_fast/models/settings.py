@@ -46,9 +46,8 @@ class Settings:
 
     PAPER: ClassVar[dict[str, Any]] = {}
     RATINGS: ClassVar[dict[str, Any]] = NO_TERMS  # its defaults under the ratings protocol
-    EARLIER: ClassVar[
-        dict[str, Any]
-    ] = {}  # the defaults of stored jobs, where they have since changed
+    # The defaults that stored jobs had, where those have since changed.
+    EARLIER: ClassVar[dict[str, Any]] = {}
     SPACE: ClassVar[dict[str, str]] = {}  # what `tune` searches, unless it is told
 
     seed: int = bounded(0, 0, 2**63 - 1)

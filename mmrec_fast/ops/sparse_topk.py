@@ -66,10 +66,10 @@ class SparseTerm(NamedTuple):
             found = self.repeats.to_scipy(columns)[users.numpy().copy(), items.numpy().copy()]
             values += torch.from_numpy(found.A1)
         if self.history and self.links:
-            history, sources = (
-                self.history.to_scipy(columns),
-                self.links.to_scipy(columns).T.tocsr(),
-            )
+            # Only the links of the histories' items are transposed, and not the whole catalogue's.
+            used = self.history.indices.unique().tolist()
+            history = self.history.to_scipy(columns)[:, used]
+            sources = self.links.to_scipy(columns)[used].T.tocsr()
             for first in range(0, len(users), _PAIRS_AT_ONCE):
                 part = slice(first, first + _PAIRS_AT_ONCE)
                 products = history[users[part].tolist()].multiply(sources[items[part].tolist()])

@@ -39,7 +39,7 @@ def protocol_for(models: Sequence[ModelChoice], wanted: str | None = None) -> st
     kinds = [model_named(model) for model in models]
     if wanted is None:
         wanted = "top-k" if all("top-k" in kind.protocols for kind in kinds) else "ratings"
-    DataOptions(protocol=wanted)
+    DataOptions(protocol=wanted)  # this refuses an unknown name
     for kind in kinds:
         if wanted not in kind.protocols:
             raise ValueError(

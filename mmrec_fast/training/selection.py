@@ -29,7 +29,7 @@ class Selection:
 def restore(job: Job, training_set: TrainingSet, trial: Trial, weights: dict) -> FittedModel:
     model = build_model(job.model_type, training_set.view, job.settings_of(trial), job.device)
     if weights:
-        load_weights(model, training_set.view, weights)
+        load_weights(model, training_set.view.shard, weights)
     return FittedModel.of(model, training_set)
 
 

@@ -29,7 +29,7 @@ _WEIGHTS = (0.0, 0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 32.0, 128.0, 1e4)
 _FIRST_WEIGHT = 0.5
 _LEAST_GAIN = 1.001  # for a term to be worth its cost
 _SCALE_USERS = 64
-# Under the ratings protocol, the AUC plus NDCG@10 that lists as good as popularity's are worth.
+# Under the ratings protocol: how much AUC plus NDCG@10 to give up for a top 20 as good as popularity's.
 _WORTH_OF_LISTS = 0.015
 
 Objective = Callable[[Terms], float]

@@ -13,6 +13,7 @@ from mmrec_fast._runtime import pages
 from mmrec_fast._runtime.memory import recycling_all
 from mmrec_fast._runtime.seeding import seeded
 from mmrec_fast.data.training_view import TrainingView
+from mmrec_fast.distributed import Shard
 from mmrec_fast.models import Model, Settings
 from mmrec_fast.ops import check_faults
 from mmrec_fast.ops.rounding import rounded_products
@@ -32,9 +33,9 @@ def build_model(
         return model_type(view, settings, device).to(device)
 
 
-def load_weights(model: Model, view: TrainingView, weights: dict[str, Tensor]) -> None:
+def load_weights(model: Model, shard: Shard, weights: dict[str, Tensor]) -> None:
     """The reverse of `Trainer.weights`."""
-    model.load_state_dict(view.shard.select_state(weights, model.sharded))
+    model.load_state_dict(shard.select_state(weights, model.sharded))
 
 
 class Trainer:
@@ -169,7 +170,7 @@ class Trainer:
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """Takes another trainer's `weights`, as if they were the average of a long training."""
-        self.model.load_state_dict(self.shard.select_state(weights, self.model.sharded))
+        load_weights(self.model, self.shard, weights)
         for name, average in self.averages.items():
             average.copy_(self.parameters[name])
         self.steps.fill_(1 << 30)

@@ -11,15 +11,15 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.knowledge.base import KnowledgeRanker, triples_by
 from mmrec_fast.models.ranker import Output
-from mmrec_fast.models.ranker_settings import QuickSettings
+from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import GraphModule, Linear
 from mmrec_fast.ops import edge_softmax, sample_neighbors, spmm
 
 
 @dataclass(frozen=True)
-class CKANSettings(QuickSettings):
-    PAPER: ClassVar[dict[str, Any]] = QuickSettings.PAPER | {
+class CKANSettings(FixedDecaySettings):
+    PAPER: ClassVar[dict[str, Any]] = FixedDecaySettings.PAPER | {
         "learning_rate": 2e-3,
         "table_learning_rate": 2e-3,
         "l2": 1e-5,

@@ -9,12 +9,12 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.base import Loss
 from mmrec_fast.models.knowledge.base import KnowledgeRanker, TransR
 from mmrec_fast.models.ranker import Output
-from mmrec_fast.models.ranker_settings import QuickSettings
+from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 
 
 @dataclass(frozen=True)
-class CKESettings(QuickSettings):
+class CKESettings(FixedDecaySettings):
     triples_per_step: int = bounded(2048, 1)
     triples_weight: float = bounded(1.0, 0)  # of the TransR loss
 

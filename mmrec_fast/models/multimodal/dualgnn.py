@@ -11,14 +11,14 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import ContentSettings, Projection
 from mmrec_fast.models.ranker import Output, Ranker
-from mmrec_fast.models.ranker_settings import LossName, QuickSettings
+from mmrec_fast.models.ranker_settings import FixedDecaySettings, LossName
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import SpMM
 from mmrec_fast.ops import normalize, propagate_bipartite
 
 
 @dataclass(frozen=True)
-class DualGNNSettings(QuickSettings, ContentSettings):
+class DualGNNSettings(FixedDecaySettings, ContentSettings):
     BPR_RATE: ClassVar[float] = 1e-3
 
     loss: LossName = "bpr"

@@ -12,14 +12,14 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import ContentSettings, Projection
 from mmrec_fast.models.ranker import Output, Ranker
-from mmrec_fast.models.ranker_settings import QuickSettings
+from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import GraphModule
 from mmrec_fast.ops import edge_softmax, normalize, propagate, sddmm, spmm
 
 
 @dataclass(frozen=True)
-class GRCNSettings(QuickSettings, ContentSettings):
+class GRCNSettings(FixedDecaySettings, ContentSettings):
     layers: int = bounded(2, 1)
     routing: int = bounded(3, 0)  # the rounds in which a user's vector attends to its items
 

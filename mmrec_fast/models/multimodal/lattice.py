@@ -10,14 +10,14 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, Projection
 from mmrec_fast.models.ranker import Output, Ranker
-from mmrec_fast.models.ranker_settings import QuickSettings
+from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import GraphModule
 from mmrec_fast.ops import add_normalized, knn, normalize, propagate_bipartite, sddmm, spmm
 
 
 @dataclass(frozen=True)
-class LATTICESettings(QuickSettings, NeighborSettings):
+class LATTICESettings(FixedDecaySettings, NeighborSettings):
     layers: int = bounded(2, 0)
     raw_share: float = bounded(0.9, 0, 1)  # of the raw features' graph, beside the learned one
 

@@ -12,14 +12,14 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import ContentSettings, Projection
 from mmrec_fast.models.ranker import Output, Ranker
-from mmrec_fast.models.ranker_settings import QuickSettings
+from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import GraphModule, Linear
 from mmrec_fast.ops import normalize
 
 
 @dataclass(frozen=True)
-class MMGCNSettings(QuickSettings, ContentSettings):
+class MMGCNSettings(FixedDecaySettings, ContentSettings):
     layers: int = bounded(2, 1)
     structure: bool = True  # the items' entities, if there are any, are one more modality
 

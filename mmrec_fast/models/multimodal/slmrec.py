@@ -12,15 +12,15 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.base import Loss
 from mmrec_fast.models.content import ContentSettings, Projection
 from mmrec_fast.models.ranker import Output, Ranker
-from mmrec_fast.models.ranker_settings import QuickSettings
+from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import Linear
 from mmrec_fast.ops import contrastive_loss, propagate_bipartite, sample_neighbors
 
 
 @dataclass(frozen=True)
-class SLMRecSettings(QuickSettings, ContentSettings):
-    PAPER: ClassVar[dict[str, Any]] = QuickSettings.PAPER | {"loss": "in_batch"}
+class SLMRecSettings(FixedDecaySettings, ContentSettings):
+    PAPER: ClassVar[dict[str, Any]] = FixedDecaySettings.PAPER | {"loss": "in_batch"}
     BPR_RATE: ClassVar[float] = 2e-3
 
     loss: Literal["bpr", "softmax", "bce", "in_batch"] = "in_batch"  # type: ignore[assignment]
