@@ -41,6 +41,24 @@ class Size(NamedTuple):
         return long_tailed_pairs(*self.shape, round(BABY[2] * self.factor), device, self.skew)
 
 
+class Counts(NamedTuple):
+    """A size in other proportions than Baby's."""
+
+    users: int
+    items: int
+    edges: int
+
+    @property
+    def shape(self):
+        return self.users, self.items
+
+    def __str__(self):
+        return f"{self.users:,} × {self.items:,}, {self.edges:,} edges"
+
+    def pairs(self, device):
+        return long_tailed_pairs(*self, device)
+
+
 def tables(sizes, device, width=WIDTH):
     generator = torch.Generator(device).manual_seed(1)
     return [torch.randn(size, width, generator=generator, device=device) for size in sizes]

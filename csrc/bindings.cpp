@@ -112,28 +112,29 @@ void bind_kernels(py::module_& module) {
     kernels.def(name, body, py::call_guard<py::gil_scoped_release>());
   };
 
-  def("spmm", [](K k, C c, Csr graph, View weights, View x, View out) {
-    k.spmm(c, {graph, weights, x, 1, {}, 0, out});
+  def("spmm", [](K k, C c, Csr graph, View weights, View x, View out, bool rounded) {
+    k.spmm(c, {graph, weights, x, 1, {}, 0, out, rounded});
   });
-  def("propagate", [](K k, C c, std::vector<std::tuple<Csr, View, View, View>> sides,
-                      std::vector<double> weights, bool rounded) {
-    LayerSum job{{}, weights, rounded};
-    for (const auto& [graph, edge_weights, table, out] : sides) {
-      job.sides.push_back({graph, edge_weights, table, out});
+  def("propagate", [](K k, C c, std::vector<std::tuple<Csr, View, View, View, View>> sides,
+                      std::vector<double> weights, bool rounded, bool tables_have_rows) {
+    LayerSum job{{}, weights, rounded, tables_have_rows};
+    for (const auto& [graph, edge_weights, table, out, rows] : sides) {
+      job.sides.push_back({graph, edge_weights, table, out, rows});
     }
     k.propagate(c, job);
   });
-  def("batch_spmm",
-      [](K k, C c, Csr graph, Csr transpose, View edge_numbers, View repeats, View weights,
-         View factor, View user_table, View item_table, View user_out, View item_out) {
-        const int32_t* counts = repeats.as<int32_t>();
-        k.batch_spmm(
-            c, {BatchSpmm{graph, false, nullptr, counts, weights, factor, item_table, user_out},
-                BatchSpmm{transpose, true, edge_numbers.as<int32_t>(), counts, weights, factor,
-                          user_table, item_out}});
-      });
-  def("sddmm", [](K k, C c, Csr graph, View repeats, View left, View right, View out) {
-    k.sddmm(c, {graph, repeats.as<int32_t>(), left, right, out});
+  def("batch_spmm", [](K k, C c, Csr graph, Csr transpose, View edge_numbers, View repeats,
+                       View places, View weights, View factor, View user_table, View item_table,
+                       View user_out, View item_out) {
+    const int32_t* counts = repeats.as<int32_t>();
+    const int64_t* rows = places.as<int64_t>();
+    k.batch_spmm(
+        c, {BatchSpmm{graph, false, nullptr, counts, weights, factor, item_table, user_out, rows},
+            BatchSpmm{transpose, true, edge_numbers.as<int32_t>(), counts, weights, factor,
+                      user_table, item_out, rows}});
+  });
+  def("sddmm", [](K k, C c, Csr graph, View repeats, View places, View left, View right, View out) {
+    k.sddmm(c, {graph, repeats.as<int32_t>(), left, right, out, places.as<int64_t>()});
   });
   def("measure_rows", [](K k, C c, View x, View norms, View fingerprints) {
     k.measure_rows(c, {x, norms, fingerprints});

@@ -1,6 +1,7 @@
 """All that the processes of one job say to each other, over torch.distributed.
 
-Each process holds a shard of the users, and a copy of everything that belongs to items. The job's
+Each process holds a shard of the users, and a copy of everything that belongs to items, unless the
+model lets them share out its columns. The job's
 loss is the sum of the processes' losses, so a copied tensor's gradient is the sum of theirs.
 """
 
@@ -17,6 +18,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mmrec_fast._runtime.index_map import IndexMap
+from mmrec_fast._runtime.memory import empty
 
 
 class PeerError(ConnectionError):
@@ -45,6 +47,26 @@ class _AllReduce(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
         return None, ctx.group.all_reduce(grad)
+
+
+class _JoinColumns(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, group: "ProcessGroup", *tables: Tensor) -> tuple[Tensor, ...]:
+        ctx.group = group
+        return tuple(
+            torch.cat(parts, 1, out=empty((len(x), group.size * x.shape[1]), x.dtype, x.device))
+            for x, parts in zip(
+                tables, group.exchange([[x] * group.size for x in tables]), strict=True
+            )
+        )
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        group, totals = ctx.group, []
+        for parts in group.exchange([grad.tensor_split(group.size, 1) for grad in grads]):
+            own = parts.pop(group.rank)
+            totals.append(functools.reduce(Tensor.add_, [*parts, own]))
+        return None, *totals
 
 
 @dataclass(frozen=True)
@@ -100,6 +122,30 @@ class ProcessGroup:
         whole, first = x.new_zeros(sum(counts), *x.shape[1:]), sum(counts[: self.rank])
         whole[first : first + len(x)] = x
         return self.all_reduce_(whole)
+
+    def exchange(self, tables: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+        """Each table is in parts of one shape, by rank. Sends each process its parts, and returns
+        those that the processes had for this one."""
+        received, messages = [[*parts] for parts in tables], []
+        for tag, parts in enumerate(received):
+            for peer, part in enumerate(parts):
+                if peer == self.rank or not part.numel():
+                    continue
+                if not part.is_contiguous():
+                    part = empty(part.shape, part.dtype, part.device).copy_(part)
+                parts[peer] = empty(part.shape, part.dtype, part.device)
+                messages += [
+                    dist.P2POp(dist.irecv, parts[peer], peer, self.torch_group, tag),
+                    dist.P2POp(dist.isend, part, peer, self.torch_group, tag),
+                ]
+        with _communicating():
+            for request in dist.batch_isend_irecv(messages) if messages else ():
+                request.wait()
+        return received
+
+    def join_columns(self, tables: Sequence[Tensor]) -> list[Tensor]:
+        """Each table, with the other processes' columns of it beside its own. It is differentiable."""
+        return [*tables] if self.size == 1 else [*_JoinColumns.apply(self, *tables)]
 
     def barrier(self) -> None:
         self.all_gather_object(None)

@@ -14,6 +14,9 @@ import torch.nn.functional as F
 
 import mmrec_fast as mf
 from mmrec_fast import ops
+from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.lookups import lookup
+from mmrec_fast.models import ranker
 from mmrec_fast.ops.dense import linear as our_linear
 from mmrec_fast.ops.history_attention import history_attention
 from mmrec_fast.ops.modal_attention import modal_attention as our_modal_attention
@@ -94,7 +97,8 @@ def propagate(graph, x, layers=None, weights=None, *, edge_weights=None):
     return total
 
 
-def propagate_bipartite(graph, users, items, layers=None, weights=None):
+def propagate_bipartite(graph, users, items, layers=None, weights=None, rows=(None, None)):
+    assert rows == (None, None)
     first, *others = layer_weights(layers, weights)
     user_total, item_total = first * users, first * items
     for weight in others:
@@ -147,9 +151,10 @@ def bpr_loss(
     return loss(item_table) + modal_weight * sum(map(loss, modal_tables))
 
 
-def softmax_loss(user_table, item_table, graph, users, *, negatives, seed, weights):
+def softmax_loss(user_table, item_table, graph, users, *, negatives, seed, weights, rows):
     assert negatives >= len(item_table), "this twin takes the whole catalogue"
     assert weights is None
+    assert rows is None
     queries, (owners, items) = F.embedding(users, user_table), graph.edges_of(users)
     logs = (queries @ item_table.T).logsumexp(1)
     own = (F.embedding(owners, queries) * F.embedding(items, item_table)).sum()
@@ -157,6 +162,8 @@ def softmax_loss(user_table, item_table, graph, users, *, negatives, seed, weigh
 
 
 TWINS = {
+    lookup: take,
+    ranker.leaves_rows_out: lambda model: False,  # a twin's products are of whole matrices
     ops.spmm: spmm,
     ops.sddmm: sddmm,
     ops.edge_softmax: edge_softmax,

@@ -17,6 +17,7 @@ struct Spmm {
   View addend;  // optional
   double beta;
   View out;
+  bool rounded = false;  // the CPU may gather from a bfloat16 copy
 };
 
 // out = factor * (graph @ x), over only the edges of the users in a batch. The graph is
@@ -30,6 +31,7 @@ struct BatchSpmm {
   View factor;                  // one number
   View x;
   View out;
+  const int64_t* places;  // optional, on the CPU: each user's row in a table of some users, or -1
 
   MMREC_SHARED bool takes_row(int64_t row) const { return transposed || repeats[row] > 0; }
   MMREC_SHARED bool takes_column(int64_t column) const {
@@ -51,6 +53,7 @@ struct Sddmm {
   View left;
   View right;
   View out;
+  const int64_t* places;  // optional, on the CPU: where each row that is taken lies in `left`
 
   MMREC_SHARED bool takes_row(int64_t row) const { return !repeats || repeats[row] > 0; }
 };
@@ -63,10 +66,12 @@ struct LayerSum {
     View edge_weights;
     View table;
     View out;
+    View rows;  // optional, and only for float32 on the CPU: the ascending rows that `out` has
   };
   std::vector<Side> sides;
   std::vector<double> weights;  // two at least
   bool rounded;                 // the CPU may gather from bfloat16 copies
+  bool tables_have_rows;  // `rows` are those of `table` instead, which counts as zero elsewhere
 
   // Horner's rule for one output, w0 x + g(w1 x + g(w2 x + ...)), as steps that write each row
   // once. The chains of two outputs are independent. Sums of half tables are carried in float32.

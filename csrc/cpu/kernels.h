@@ -7,8 +7,8 @@ namespace mmrec::MMREC_ISA {
 
 void spmm(const Context& context, const Spmm& job);
 void propagate(const Context& context, const LayerSum& job);
-// False if the tables are not float32, or their width is no multiple of two vectors.
-bool propagate_rounded(const Context& context, const LayerSum& job);
+// False, with nothing done, where panels would not pay.
+bool propagate_panels(const Context& context, const LayerSum& job);
 void batch_spmm(const Context& context, const BatchSpmms& jobs);
 void sddmm(const Context& context, const Sddmm& job);
 void measure_rows(const Context& context, const MeasureRows& job);

@@ -26,10 +26,6 @@ MMREC_INLINE Words paired(Floats low, Floats high, Floats scale) {
                  (Vec<uint32_t>)(high * scale + kRound) << 16);
 }
 
-MMREC_INLINE Floats load_up_to(const float* from, int64_t count) {
-  return count >= kStep ? load(from) : count > 0 ? load_first(from, count) : Floats{};
-}
-
 // What a rounded number is multiplied by to give it back. It is NaN if a number was not finite.
 MMREC_INLINE float unit_of(float squares) {
   return std::sqrt(squares + kLeastSquares) * (1 / kLength) + 0 * squares;

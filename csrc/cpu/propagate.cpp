@@ -1,6 +1,7 @@
 // Sparse products. A row's sum stays in registers, and is scaled, added to and stored once.
 #include <type_traits>
 
+#include "cpu/hubs.h"
 #include "cpu/kernels.h"
 #include "cpu/parallel.h"
 #include "cpu/simd.h"
@@ -8,38 +9,9 @@
 namespace mmrec::MMREC_ISA {
 namespace {
 
-constexpr int64_t kHubSpan = 1024;
 constexpr int kPanelVectors = 8;
 constexpr int64_t kPrefetchEdges = 16;
 constexpr int64_t kCachedElements = 4 << 20;
-
-struct EdgeRange {
-  int64_t begin;
-  int64_t end;
-};
-
-// A row of more than kHubSpan edges is a hub, and is cut wherever the edge number is a multiple of
-// kHubSpan. A first pass sums piece p, which starts at edge p * kHubSpan, into partial row p. The
-// row's owner then sums the head and adds the partials in order. The cuts depend on the graph
-// alone, so the bits do not depend on who does the work, and no plan has to be built or stored.
-struct Hubs {
-  static int64_t pieces(const Csr& graph) {
-    return graph.edges > kHubSpan ? ceil_div(graph.edges, kHubSpan) : 0;
-  }
-
-  // Empty unless the piece starts inside a hub.
-  static EdgeRange piece(const Csr& graph, int64_t p) {
-    const int64_t cut = p * kHubSpan;
-    const int64_t row = row_of_edge(graph, cut);
-    const int64_t begin = graph.indptr[row], end = graph.indptr[row + 1];
-    return {cut, end - begin > kHubSpan && begin < cut ? lesser(end, cut + kHubSpan) : cut};
-  }
-
-  // Where the owner's own share of the row [begin, end) stops.
-  static int64_t head_end(int64_t begin, int64_t end) {
-    return end - begin > kHubSpan ? (begin / kHubSpan + 1) * kHubSpan : end;
-  }
-};
 
 // The running sum of kVectors vectors of columns. If kRagged, the last has only `tail` lanes.
 template <class T, int kVectors, bool kRagged>
@@ -172,16 +144,21 @@ void multiply(const Spmm& job, int threads, void* scratch) {
 template <class T>
 void sum_batch_rows(const BatchSpmm job, int64_t first, int64_t last) {
   const T factor = *job.factor.as<T>();
+  const int64_t* out_places = job.transposed ? nullptr : job.places;
+  const int64_t* x_places = job.transposed ? job.places : nullptr;
   for_each_panel<T>(0, job.x.cols, [&](const auto& empty, int64_t column) {
     for (int64_t row = first; row < last; ++row) {
+      const int64_t place = out_places ? out_places[row] : row;
+      if (place < 0) continue;
       auto panel = empty;
       const int64_t end = job.takes_row(row) ? job.graph.indptr[row + 1] : 0;
       for (int64_t e = job.graph.indptr[row]; e < end; ++e) {
         const int64_t other = job.graph.indices[e];
-        if (job.takes_column(other)) panel.add(job.weight<T>(e), job.x.row<T>(other) + column);
+        if (!job.takes_column(other)) continue;
+        panel.add(job.weight<T>(e), job.x.row<T>(x_places ? x_places[other] : other) + column);
       }
       panel.scale(factor);
-      panel.write(job.out.row<T>(row) + column);
+      panel.write(job.out.row<T>(place) + column);
     }
   });
 }
@@ -219,12 +196,15 @@ void batch_spmm(const Context& context, const BatchSpmms& jobs) {
 }
 
 void spmm(const Context& context, const Spmm& job) {
+  const LayerSum::Side side{job.graph, job.weights, job.x, job.out, {}};
+  if (!job.addend.data && propagate_panels(context, {{side}, {0, job.alpha}, job.rounded, false}))
+    return;
   multiply(job, threads_for(context, cost_of(job.graph) * job.x.cols),
            allocate_partials(context, job));
 }
 
 void propagate(const Context& context, const LayerSum& job) {
-  if (job.rounded && propagate_rounded(context, job)) return;
+  if (propagate_panels(context, job)) return;
   const int count = job.sides.size();
   std::vector<Spmm> chains[2];
   double* partials[2];
@@ -258,7 +238,8 @@ void sddmm(const Context& context, const Sddmm& job) {
           const int64_t ahead = lesser(e + kPrefetchEdges, (job.repeats ? stop : end) - 1);
           prefetch(job.right.row<T>(graph.indices[ahead]), lesser<int64_t>(width * sizeof(T), 512));
           // The softmax loss, which gives `repeats`, takes the exponential of a score's error too.
-          const T *left = job.left.row<T>(row), *right = job.right.row<T>(graph.indices[e]);
+          const T* left = job.left.row<T>(job.places ? job.places[row] : row);
+          const T* right = job.right.row<T>(graph.indices[e]);
           job.out.as<T>()[e] = job.repeats || width > kLongestShortDot
                                    ? wide_dot(left, right, width)
                                    : short_dot(left, right, width);

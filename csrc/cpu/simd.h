@@ -48,6 +48,23 @@ MMREC_INLINE void store(T* to, Vec<T> v) {
   std::memcpy(to, &v, sizeof v);
 }
 
+// To an aligned address, past the cache. Other threads may not see it until `end_streaming`.
+MMREC_INLINE void store_streaming(float* to, Vec<float> v) {
+#if defined(__AVX512F__)
+  _mm512_stream_ps(to, v);
+#elif defined(__AVX2__)
+  _mm256_stream_ps(to, v);
+#else
+  store(to, v);
+#endif
+}
+
+MMREC_INLINE void end_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
 // Reads only the first `count` lanes; the others are zero.
 template <class T>
 MMREC_INLINE Vec<T> load_first(const T* from, int count) {
@@ -62,6 +79,12 @@ MMREC_INLINE Vec<T> load_first(const T* from, int count) {
   for (int i = 0; i < kLanes<T>; ++i) v[i] = i < count ? from[i] : T(0);
   return v;
 #endif
+}
+
+// `load_first` for any count.
+template <class T>
+MMREC_INLINE Vec<T> load_up_to(const T* from, int64_t count) {
+  return count >= kLanes<T> ? load(from) : count > 0 ? load_first(from, count) : Vec<T>{};
 }
 
 template <class T>

@@ -140,6 +140,15 @@ def out_of_range(name: str, value: int, limit: int) -> IndexError:
     return IndexError(f"{name} must be at least 0 and below {limit:,}, got {value:,}")
 
 
+def row_numbers(name: str, value: Any, limit: int, device: torch.device) -> Tensor:
+    """`index_vector`, with its range checked where the host need not wait. Elsewhere, torch's own
+    indexing reports a bad number."""
+    vector = index_vector(name, value, device)
+    if vector.is_cpu and not torch.compiler.is_compiling():
+        in_range(name, vector, limit)
+    return vector
+
+
 def in_range(name: str, indices: Tensor, limit: int) -> None:
     """Waits for the device."""
     if len(indices):

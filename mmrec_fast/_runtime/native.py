@@ -38,19 +38,19 @@ def no_cuda_build() -> str:
     )
 
 
-def describe(tensor: torch.Tensor) -> tuple[int, int, int]:
-    """Rows, columns and dtype, as the extension takes them after the address."""
+def describe(tensor: torch.Tensor) -> tuple[int, int, int, int]:
+    """The address, rows, columns and dtype, as the extension takes them."""
     if not tensor.is_contiguous():
         raise ValueError(f"a kernel expected a contiguous tensor, got strides {tensor.stride()}")
     shape = tensor.shape
     rows, columns = shape if len(shape) == 2 else (*shape, 1, 1)[:2]
-    return rows, columns, _DTYPE_CODES[tensor.dtype]
+    return tensor.data_ptr(), rows, columns, _DTYPE_CODES[tensor.dtype]
 
 
 def _view(argument: Any) -> Any:
-    if isinstance(argument, torch.Tensor):
-        return (argument.data_ptr(), *describe(argument))
-    return [_view(part) for part in argument] if isinstance(argument, list) else argument
+    if type(argument) is list:
+        return [*map(_view, argument)]
+    return describe(argument) if isinstance(argument, torch.Tensor) else argument
 
 
 class Backend:
@@ -115,6 +115,14 @@ def cpu_only_backend() -> Backend:
 
 def runs_cuda_kernels(device: torch.device) -> bool:
     return device.type in BACKENDS and BACKENDS[device.type].is_cuda
+
+
+def can_leave_rows_out(table: torch.Tensor) -> bool:
+    """Whether the kernels can work on some of this table's rows alone. A compiled step cannot, since
+    its shapes must not depend on the data."""
+    if torch.compiler.is_compiling() or not table.is_cpu or table.dtype != torch.float32:
+        return False
+    return table.numel() > 0 and not BACKENDS["cpu"].is_cuda
 
 
 def run(kernel: str, device: torch.device, *arguments: Any) -> Any:

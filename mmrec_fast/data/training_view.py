@@ -1,5 +1,6 @@
 """What a model is built from: the training rows, and the graphs that come from them."""
 
+import copy
 import logging
 from dataclasses import replace
 from functools import cached_property
@@ -67,19 +68,29 @@ class TrainingView:
             entities=self.entities,
         )
 
+        self._group = group
+        self._take_shard(group)
+        self.knn_recalls: dict[str, float] = {}  # of the kNN graphs that are approximate
+        self._nearest: dict[tuple[str, int, Search], Tensor] = {}
+        self._bought_together: dict[int, Tensor] = {}
+
+    def _take_shard(self, group: ProcessGroup) -> None:
         likes = self.all_users.train
-        self.shard = Shard.balanced(group, likes[0].bincount(minlength=len(users)))
-        self.shape = (len(self.shard.rows), len(items))
+        self.shard = Shard.balanced(group, likes[0].bincount(minlength=len(self.users)))
+        self.shape = (len(self.shard.rows), len(self.items))
         self.train = renumber(likes, self.shard.rows)
         self.dislikes = {
             name: renumber(pairs, self.shard.rows)
             for name, pairs in self.all_users.dislikes.items()
         }
-
-        self.knn_recalls: dict[str, float] = {}  # of the kNN graphs that are approximate
         self._train_graphs: dict[tuple[torch.device, float], Graph] = {}
-        self._nearest: dict[tuple[str, int, Search], Tensor] = {}
-        self._bought_together: dict[int, Tensor] = {}
+
+    @cached_property
+    def unsharded(self) -> Self:
+        """This view with every user. The two have the same item graphs, which all the processes build."""
+        whole = copy.copy(self)
+        whole._take_shard(SINGLE_PROCESS)
+        return whole
 
     @classmethod
     def of(
@@ -168,7 +179,7 @@ class TrainingView:
         key = (name, k, search)
         if key not in self._nearest:
             self._nearest[key], recall = nearest_items(
-                self.modalities[name], k, device, search, self.shard.group
+                self.modalities[name], k, device, search, self._group
             )
             if recall is not None:
                 log.warning(

@@ -8,7 +8,8 @@ from mmrec_fast.models.base import Loss, Model
 from mmrec_fast.models.content import ContentSettings, NeighborSettings, Projection
 from mmrec_fast.models.knowledge.crmman import CRMMAN, CRMMANSettings
 from mmrec_fast.models.multimodal.upgcn import UPGCN, UPGCNSettings
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import Output, Rows
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings, SoftmaxSettings
 from mmrec_fast.models.registry import MODELS, ModelChoice, model_named, name_of
 from mmrec_fast.models.settings import Settings, bounded
@@ -27,6 +28,7 @@ __all__ = [
     "Projection",
     "Ranker",
     "RankerSettings",
+    "Rows",
     "Settings",
     "SoftmaxSettings",
     "TrainingView",

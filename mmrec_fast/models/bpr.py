@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import Output
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 
@@ -14,6 +15,7 @@ class BPRSettings(RankerSettings):
 
 class BPR(Ranker):
     settings_type = BPRSettings
+    by_columns = True
     tables_held = (5, 5)
 
     def forward(self) -> Output:

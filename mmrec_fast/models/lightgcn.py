@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import ALL_ROWS, Output, Rows
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.ops import propagate_bipartite
@@ -22,7 +23,8 @@ class LightGCNSettings(RankerSettings):
 
 class LightGCN(Ranker):
     settings_type = LightGCNSettings
+    by_columns = True
 
-    def forward(self) -> Output:
+    def forward(self, rows: Rows = ALL_ROWS) -> Output:
         tables = (self.users.weight, self.items.weight)
-        return Output(*propagate_bipartite(self.graph, *tables, self.settings.layers))
+        return Output(*propagate_bipartite(self.graph, *tables, self.settings.layers, rows=rows))

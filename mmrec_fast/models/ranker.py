@@ -1,33 +1,22 @@
-"""What the top-k models share: their ID tables, their graph, and the three losses."""
+"""What the top-k models share: their ID tables, their graph and their loss."""
 
+import inspect
 import math
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
 
-from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime import native
+from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.base import Loss, Model, UserTable
-from mmrec_fast.models.content import Projection
+from mmrec_fast.models.objective import Objective, Output
 from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import Settings
-from mmrec_fast.nn import GraphModule
-from mmrec_fast.ops import bpr_loss, sample_negatives, softmax_loss
 
 _ROWS_AT_ONCE = 1 << 16
-
-
-class Output(NamedTuple):
-    """A forward pass. The loss is also taken over each modal table, times `modal_weight`."""
-
-    users: Tensor
-    items: Tensor
-    modal: Sequence[Tensor | Projection] = ()  # a projection is run for the batch's items alone
-    modal_weight: float = 0.0
 
 
 class Ranker(Model):
@@ -38,14 +27,23 @@ class Ranker(Model):
 
     settings_type: ClassVar[type[RankerSettings]] = RankerSettings
     distributable = True
-    loss_weights: Tensor | None
+    # Its parameters are all ID tables, and `forward` treats each of their columns alone. Several
+    # processes may then share out the columns.
+    by_columns: ClassVar[bool] = False
+    takes_rows: ClassVar[bool] = False  # its own `forward` has that parameter
     # Of the ID tables, which are otherwise Xavier-uniform.
     initial_std: ClassVar[float | None] = None
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Neither short cut is inherited, since a subclass may read other rows or mix the columns."""
+        super().__init_subclass__(**keywords)
+        own = vars(cls)
+        cls.by_columns = own.get("by_columns", False)
+        cls.takes_rows = "forward" in own and "rows" in inspect.signature(cls.forward).parameters
+
     def __init__(self, data: TrainingView, settings: RankerSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
-        self.likes = GraphModule(data.train_graph(device, settings.half_life or 0.0))
-        self.register_buffer("loss_weights", self._loss_weights(data, device), persistent=False)
+        self.ranking_objective = Objective(data, settings, device)
         self._user_rows = data.shard.rows
         self.make_id_tables(data)
 
@@ -55,7 +53,7 @@ class Ranker(Model):
 
     def id_rows(self, users: Tensor, items: Tensor) -> list[Tensor]:
         """What the setting `l2` penalises for these users and items."""
-        return [take(self.users.weight, users), take(self.items.weight, items)]
+        return [lookup(self.users.weight, users), lookup(self.items.weight, items)]
 
     def user_table(self, width: int) -> nn.Embedding:
         """A new ID table with one row per user."""
@@ -66,15 +64,6 @@ class Ranker(Model):
         """A new ID table for anything but users."""
         rows = self._random_rows(torch.arange(count), count, width)
         return nn.Embedding.from_pretrained(rows, freeze=False)
-
-    def _loss_weights(self, view: TrainingView, device: torch.device) -> Tensor | None:
-        """Of the graph's edges for the softmax, and of the `examples` for BPR."""
-        half_life = self.settings.half_life or 0.0
-        if self.settings.loss == "bce" or (weights := view.like_weights(half_life)) is None:
-            return None
-        if self.settings.loss == "softmax":
-            return view.weighted_graph(device, half_life, None).weights()
-        return weights[_lacks_an_item(view.all_users)[view.all_users.train[0]]]
 
     def _random_rows(self, rows: Tensor, count: int, width: int) -> Tensor:
         """These rows of a random table, which is the same for any number of processes."""
@@ -92,7 +81,7 @@ class Ranker(Model):
     @property
     def graph(self) -> Any:
         """The training likes, with `norm="sym"`."""
-        return self.likes.required_graph
+        return self.ranking_objective.required_graph
 
     def forward(self) -> Output:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
@@ -105,16 +94,7 @@ class Ranker(Model):
         return self()[:2]
 
     def examples(self, data: Dataset) -> Tensor:
-        """For the softmax, the users. For BPR, the likes, each with a number that its negative depends
-        on. Users who have every item are left out. For BCE, all the ratings, each with its label."""
-        if self.settings.loss == "bce":
-            pairs = torch.cat([data.train, data.dislikes["train"]], 1)
-            return torch.cat([pairs, (torch.arange(pairs.shape[1]) < data.train.shape[1])[None]])
-        open_users = _lacks_an_item(data)
-        if self.settings.loss == "softmax":
-            return open_users.nonzero().T
-        pairs = data.train[:, open_users[data.train[0]]]
-        return torch.cat([pairs, torch.arange(pairs.shape[1])[None]])
+        return self.ranking_objective.examples(data)
 
     def examples_per_step(self, data: Dataset, settings: Settings) -> int:
         size = super().examples_per_step(data, settings)
@@ -122,89 +102,52 @@ class Ranker(Model):
             return size
         return math.ceil(data.shape[0] / math.ceil(data.train.shape[1] / size))
 
-    def _safe(self, users: Tensor) -> Tensor:
-        """A GPU reports a bad index later. Until then it must not be read through."""
-        return users.clamp(0, self.graph.shape[0] - 1)
-
     def terms(self, batch: Tensor) -> Tensor | int:
-        if self.settings.loss == "softmax":
-            return self.graph.degrees(self._safe(batch[0])).sum()
-        return batch.shape[1]
+        return self.ranking_objective.terms(batch)
 
     def loss(self, batch: Tensor, seed: Tensor) -> Loss:
-        return self.ranking_loss(self(), batch, seed)
+        if not leaves_rows_out(self):
+            return self.ranking_loss(self(), batch, seed)
+        batch = self.ranking_objective.with_negatives(batch, seed)
+        rows = self.ranking_objective.rows_read(batch)
+        loss = self.ranking_objective(self(rows=rows), batch, seed, rows)
+        return self.with_batch_l2(loss, batch)
 
     def ranking_loss(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
         """The loss that the setting `loss` names, of one forward pass."""
-        if not output.modal_weight:
-            output = output._replace(modal=())
-        objective = {"bpr": self._bpr, "softmax": self._softmax, "bce": self._bce}
-        return objective[self.settings.loss](output, batch, seed)
+        batch = self.ranking_objective.with_negatives(batch, seed)
+        return self.with_batch_l2(self.ranking_objective(output, batch, seed), batch)
+
+    def with_batch_l2(self, loss: Tensor, batch: Tensor) -> Tensor:
+        if not self.settings.l2 or self.settings.loss == "softmax":
+            return loss
+        return self.with_l2(loss, batch[0], self.ranking_objective.items_of(batch))
 
     def with_l2(self, loss: Tensor, users: Tensor, items: Tensor) -> Tensor:
         if not self.settings.l2:
             return loss
-        squares = sum(x.square().sum() for x in self.id_rows(self._safe(users), items))
-        return loss + self.settings.l2 / 2 * squares / max(1, len(users))
-
-    def _bce(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
-        users, items, labels = batch
-        vectors = take(output.users, users)
-        loss, *modal = (
-            binary_cross_entropy((vectors * take(_as_table(table), items)).sum(1), labels)
-            for table in (output.items, *output.modal)
-        )
-        return self.with_l2(loss + output.modal_weight * sum(modal), users, items)
-
-    def _bpr(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
-        users, positives, numbers = batch
-        negatives = sample_negatives(self.graph, users, seed, positions=numbers)
-        batch_items = torch.cat([positives, negatives]).clamp(0, len(output.items) - 1)
-        project_batch_only = len(batch_items) < len(output.items)
-        modal_tables, deferred = [], []
-        for modal in output.modal:
-            if project_batch_only and isinstance(modal, Projection):
-                deferred.append(modal)
-            else:
-                modal_tables.append(_as_table(modal))
-        weight = output.modal_weight
-        weights = None if self.loss_weights is None else self.loss_weights[numbers]
-        loss = bpr_loss(
-            output.users,
-            output.items,
-            users,
-            positives,
-            negatives,
-            modal_tables=modal_tables,
-            modal_weight=weight,
-            weights=weights,
-        )
-        if deferred:
-            first, *others = (project(batch_items) for project in deferred)
-            positions = torch.arange(len(batch_items), device=batch_items.device).view(2, -1)
-            loss = loss + weight * bpr_loss(
-                output.users, first, users, *positions, modal_tables=others, weights=weights
-            )
-        return self.with_l2(loss, users, batch_items)
-
-    def _softmax(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:
-        drawn = {"negatives": self.settings.negatives, "seed": seed, "weights": self.loss_weights}
-        loss, *modal = (
-            softmax_loss(output.users, _as_table(items), self.graph, batch[0], **drawn)
-            for items in (output.items, *output.modal)
-        )
-        return loss + output.modal_weight * sum(modal) if modal else loss
+        rows = self.id_rows(self.ranking_objective.safe_users(users), items)
+        return loss + _HalfSquares.apply(self.settings.l2 / max(1, len(users)), *rows)
 
 
-def binary_cross_entropy(scores: Tensor, labels: Tensor) -> Tensor:
-    """The mean, which is 0 for the empty batch that one of several processes may get."""
-    total = binary_cross_entropy_with_logits(scores, labels.to(scores.dtype), reduction="sum")
-    return total / max(1, len(labels))
+def leaves_rows_out(model: Ranker) -> bool:
+    """Whether a step asks `forward` for only the rows that its loss reads. That pays on the CPU,
+    where nothing waits for their count, and on a graph that has every user."""
+    if not model.takes_rows or model.graph.shard:
+        return False
+    return native.can_leave_rows_out(next(model.parameters()))
 
 
-def _lacks_an_item(data: Dataset) -> Tensor:
-    return data.train[0].bincount(minlength=data.shape[0]) < data.shape[1]
+class _HalfSquares(torch.autograd.Function):
+    """factor / 2 times the sum of the tables' squares, in one pass each way."""
 
+    @staticmethod
+    def forward(ctx: Any, factor: float, *tables: Tensor) -> Tensor:
+        ctx.factor = factor
+        ctx.save_for_backward(*tables)
+        return torch.stack([x.flatten().dot(x.flatten()) for x in tables]).sum() * (factor / 2)
 
-def _as_table(modal: Tensor | Projection) -> Tensor:
-    return modal() if isinstance(modal, Projection) else modal
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        slope = ctx.factor * grad
+        return None, *(slope * x for x in ctx.saved_tensors)

@@ -9,7 +9,8 @@ from torch import Tensor
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, weighted_sum
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import ALL_ROWS, Output, Rows
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import SoftmaxSettings
 from mmrec_fast.models.settings import NO_TERMS, bounded
 from mmrec_fast.nn import SpMM
@@ -74,6 +75,7 @@ def smoother(data: TrainingView, s: SmoothGCNSettings, device: torch.device) -> 
 
 class SmoothGCN(Ranker):
     settings_type = SmoothGCNSettings
+    by_columns = True
     initial_std = 0.01
     tables_held = (6.5, 7)
 
@@ -83,6 +85,6 @@ class SmoothGCN(Ranker):
         super().__init__(data, settings, device)
         self.smooth = SpMM(smoother(data, settings, device))
 
-    def forward(self) -> Output:
+    def forward(self, rows: Rows = ALL_ROWS) -> Output:
         tables = (self.users.weight, self.smooth(self.items.weight))
-        return Output(*propagate_bipartite(self.graph, *tables, self.settings.layers))
+        return Output(*propagate_bipartite(self.graph, *tables, self.settings.layers, rows=rows))

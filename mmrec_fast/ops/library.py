@@ -1,15 +1,15 @@
 """Registers each op with torch.library, so that autograd, `torch.compile` and `opcheck` see it."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 _LIBRARY = torch.library.Library("mmrec_fast", "DEF")
-_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+_PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 
 
 def _private_check(name: str) -> Callable[[], Any]:
@@ -21,15 +21,20 @@ _in_dispatch_mode = _private_check("_len_torch_dispatch_stack")
 _in_func_transform = _private_check("_are_functorch_transforms_active")
 
 
-def is_transformed(x: Tensor) -> bool:
-    """Whether x has a forward-mode tangent, or is inside `torch.func.jvp`, `grad` or `vmap`.
+def any_transformed(tensors: Iterable[Tensor]) -> bool:
+    """Whether one has a forward-mode tangent, or is inside `torch.func.jvp`, `grad` or `vmap`.
 
     A registered op would drop a tangent without a word, and so give a derivative of zero.
     """
     may_be_wrapped = not torch.compiler.is_compiling() and _in_func_transform()
-    if may_be_wrapped and torch.func.debug_unwrap(x) is not x:
-        return True
-    return unpack_dual(x).tangent is not None
+    if not may_be_wrapped and getattr(forward_ad, "_current_level", 0) < 0:
+        return False  # the usual case, in which no tensor needs a look
+    return any(
+        (may_be_wrapped and torch.func.debug_unwrap(x) is not x)
+        or forward_ad.unpack_dual(x).tangent is not None
+        for x in tensors
+        if x.is_floating_point()
+    )
 
 
 def _parameter_names(function: Callable[..., Any]) -> list[str]:
@@ -133,7 +138,7 @@ def define(
         """Leaves the dispatcher out where nothing needs it, since it costs more than a small kernel."""
         list_length, flat = _flatten(arguments)
         tensors = [x for x in flat if isinstance(x, Tensor)]
-        if has_derivative and any(x.is_floating_point() and is_transformed(x) for x in tensors):
+        if has_derivative and any_transformed(tensors):
             raise NotImplementedError(
                 f"mmrec-fast's {name} supports neither forward-mode derivatives nor torch.func "
                 "transforms of these inputs. Use backward() or torch.autograd.grad."
@@ -145,7 +150,7 @@ def define(
             or torch.jit.is_tracing()
         ):
             return op(*arguments)
-        if any(type(x) not in _PLAIN_TENSORS for x in tensors) or tensors[0].is_meta:
+        if not _PLAIN_TENSORS.issuperset(map(type, tensors)) or tensors[0].is_meta:
             return op(*arguments)
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
             return run(*arguments)

@@ -15,7 +15,7 @@ from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, both_ways, require_graph
-from mmrec_fast.ops.library import Backward, define, is_transformed
+from mmrec_fast.ops.library import Backward, any_transformed, define
 from mmrec_fast.ops.rounding import is_rounding
 
 LayerWeights = Sequence[float] | Tensor | None
@@ -36,7 +36,7 @@ def _transposed(structure: Sequence[Tensor]) -> list[Tensor]:
 def _spmm(structure: Sequence[Tensor], weights: Tensor, t_weights: Tensor, x: Tensor) -> Tensor:
     table = _readable(x)
     out = empty((len(structure[0]) - 1, x.shape[1]), table.dtype, x.device)
-    native.run("spmm", x.device, both_ways(structure)[0], weights, table, out)
+    native.run("spmm", x.device, both_ways(structure)[0], weights, table, out, is_rounding.get())
     return checks.cast(out, x.dtype)
 
 
@@ -62,7 +62,7 @@ def _sddmm(
 ) -> Tensor:
     """Only the gradient needs `edge_numbers`, which are `Graph._transposed_edge_numbers`."""
     graph, out = both_ways(structure)[0], empty(structure[1].shape, left.dtype, left.device)
-    native.run("sddmm", left.device, graph, None, left.contiguous(), right.contiguous(), out)
+    native.run("sddmm", left.device, graph, None, None, left.contiguous(), right.contiguous(), out)
     return out
 
 
@@ -90,16 +90,33 @@ def _layer_sums(
     edge_weights: list[Tensor],
     layer_weights: Sequence[float],
     tables: list[Tensor],
+    rows: Sequence[Tensor | None] = (None, None),
+    tables_have_rows: bool = False,
 ) -> list[Tensor]:
-    """The first table gathers over the graph, and a second over its transpose."""
-    sides = [
-        [graph, weights, table, empty(table.shape, table.dtype, table.device)]
-        for graph, weights, table in zip(
-            both_ways(structure), edge_weights, map(_readable, tables), strict=False
-        )
+    """The first table gathers over the graph, and a second over its transpose.
+
+    A side's result has only its ascending `rows`. With `tables_have_rows`, its table has only those
+    instead, and counts as zero elsewhere.
+    """
+    dtype, tables = tables[0].dtype, [*map(_readable, tables)]
+    shapes = _result_shapes(structure, tables[0], rows, tables_have_rows)[: len(tables)]
+    outs = [empty(shape, tables[0].dtype, tables[0].device) for shape in shapes]
+    sides = [*map(list, zip(both_ways(structure), edge_weights, tables, outs, rows, strict=False))]
+    options = (list(layer_weights), is_rounding.get(), tables_have_rows)
+    native.run("propagate", tables[0].device, sides, *options)
+    return [checks.cast(out, dtype) for out in outs]
+
+
+def _result_shapes(
+    structure: Sequence[Tensor],
+    table: Tensor,
+    rows: Sequence[Tensor | None],
+    tables_have_rows: bool,
+) -> list[tuple[int, int]]:
+    return [
+        (indptr.shape[0] - 1 if own is None or tables_have_rows else own.shape[0], table.shape[1])
+        for (indptr, *_), own in zip(both_ways(structure), rows, strict=True)
     ]
-    native.run("propagate", tables[0].device, sides, list(layer_weights), is_rounding.get())
-    return [checks.cast(out, tables[0].dtype) for *_, out in sides]  # type: ignore[arg-type]
 
 
 def _propagate(
@@ -119,8 +136,14 @@ def _propagate_bipartite(
     layer_weights: Sequence[float],
     users: Tensor,
     items: Tensor,
+    user_rows: Tensor | None,
+    item_rows: Tensor | None,
+    tables_have_rows: bool,
 ) -> tuple[Tensor, Tensor]:
-    users, items = _layer_sums(structure, [weights, t_weights], layer_weights, [users, items])
+    rows = (user_rows, item_rows)
+    users, items = _layer_sums(
+        structure, [weights, t_weights], layer_weights, [users, items], rows, tables_have_rows
+    )
     return users, items
 
 
@@ -143,9 +166,26 @@ def _bipartite_backward(
     weights: Tensor,
     t_weights: Tensor,
     layer_weights: Sequence[float],
+    user_rows: Tensor | None,
+    item_rows: Tensor | None,
+    tables_have_rows: bool,
 ) -> dict[str, Tensor]:
-    users, items = _bipartite_op(structure, weights, t_weights, layer_weights, user_grad, item_grad)
+    grads, rows = (user_grad, item_grad), (user_rows, item_rows)
+    users, items = _bipartite_op(
+        structure, weights, t_weights, layer_weights, *grads, *rows, not tables_have_rows
+    )
     return {"users": users, "items": items}
+
+
+def _fake_bipartite(
+    structure: Sequence[Tensor],
+    users: Tensor,
+    user_rows: Tensor | None,
+    item_rows: Tensor | None,
+    tables_have_rows: bool,
+) -> tuple[Tensor, ...]:
+    shapes = _result_shapes(structure, users, (user_rows, item_rows), tables_have_rows)
+    return tuple(users.new_empty(shape) for shape in shapes)
 
 
 _spmm_op = define(
@@ -169,7 +209,7 @@ _propagate_op = define(
 _bipartite_op = define(
     "propagate_bipartite",
     _propagate_bipartite,
-    fake=lambda users, items: (users.new_empty(users.shape), items.new_empty(items.shape)),
+    fake=_fake_bipartite,
     backward=Backward(_bipartite_backward),
 )
 
@@ -187,7 +227,7 @@ def layer_weights(layers: int | None, weights: LayerWeights) -> list[float] | Te
         try:
             weights = list(weights)
             if any(
-                isinstance(w, Tensor) and (w.requires_grad or is_transformed(w)) for w in weights
+                isinstance(w, Tensor) and (w.requires_grad or any_transformed([w])) for w in weights
             ):
                 return layer_weights(layers, torch.stack(weights))  # type: ignore[arg-type]
             weights = [float(weight) for weight in weights]
@@ -232,7 +272,7 @@ class _TransformedProduct(torch.autograd.Function):
 
 def _transformed_product(graph: Graph, x: Tensor) -> Tensor:
     values = graph._storage.values
-    if graph.requires_grad or graph.shard or (values is not None and is_transformed(values)):
+    if graph.requires_grad or graph.shard or (values is not None and any_transformed([values])):
         raise NotImplementedError(
             "forward-mode derivatives and torch.func need a graph with fixed values, in one process"
         )
@@ -244,10 +284,15 @@ def _product(graph: Graph, edge_weights: tuple[Tensor, ...], x: Tensor) -> Tenso
     return graph.group.all_reduce(out) if graph.transposed else out
 
 
-def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tensor) -> list[Tensor]:
+def _sum_layers(
+    graph: Graph,
+    tables: list[Tensor],
+    weights: list[float] | Tensor,
+    rows: Sequence[Tensor | None] = (None, None),
+) -> list[Tensor]:
     dtype = tables[0].dtype
     wide = checks.sum_dtype(dtype)
-    if any(map(is_transformed, tables if isinstance(weights, list) else [*tables, weights])):
+    if any_transformed(tables if isinstance(weights, list) else [*tables, weights]):
         products = [partial(_transformed_product, side) for side in (graph, graph.T)]
     else:
         edge_weights = graph._weights_both_ways(wide)
@@ -255,7 +300,7 @@ def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tenso
         if fixed and len(weights) > 1 and not graph.shard:
             if len(tables) == 1:
                 return [_propagate_op(graph._structure(), *edge_weights, weights, *tables)]
-            return list(_bipartite_op(graph._structure(), *edge_weights, weights, *tables))
+            return _fused_bipartite(graph, edge_weights, [*weights], tables, rows)
         products = [
             partial(_product, graph, edge_weights),
             partial(_product, graph.T, edge_weights[::-1]),
@@ -270,7 +315,44 @@ def _sum_layers(graph: Graph, tables: list[Tensor], weights: list[float] | Tenso
             product(source) + weights[layer] * base
             for product, source, base in zip(products, sums[::-1], bases, strict=False)
         ]
-    return [total.to(dtype) for total in sums]
+    return [_taken(total, own).to(dtype) for total, own in zip(sums, rows, strict=False)]
+
+
+def _taken(table: Tensor, rows: Tensor | None) -> Tensor:
+    return table if rows is None else take(table, rows)
+
+
+def _fused_bipartite(
+    graph: Graph,
+    edge_weights: tuple[Tensor, Tensor],
+    weights: list[float],
+    tables: list[Tensor],
+    rows: Sequence[Tensor | None],
+) -> list[Tensor]:
+    """The kernel is given distinct ascending rows, if it can take any. What is left to do then is
+    to take the caller's rows from its results."""
+    computed: list[Tensor | None] = [None, None]
+    taken = [*rows]
+    for side, wanted in enumerate(rows):
+        if wanted is not None and native.can_leave_rows_out(tables[side]) and len(wanted):
+            is_ascending = bool(wanted.diff().gt(0).all())
+            computed[side], taken[side] = (
+                (wanted, None) if is_ascending else wanted.unique(return_inverse=True)
+            )
+    sums = _bipartite_op(graph._structure(), *edge_weights, weights, *tables, *computed, False)
+    return [*map(_taken, sums, taken)]
+
+
+def _checked_rows(graph: Graph, rows: Any) -> list[Tensor | None]:
+    if not isinstance(rows, tuple | list) or len(rows) != 2:
+        raise ValueError(
+            f"rows must be a pair, the users and then the items, got {checks.summary(rows)}"
+        )
+    names = ("the users in rows", "the items in rows")
+    return [
+        None if wanted is None else checks.row_numbers(name, wanted, count, graph.device)
+        for name, wanted, count in zip(names, rows, graph.shape, strict=True)
+    ]
 
 
 def _weighted(graph: Graph, edge_weights: Tensor | None) -> Graph:
@@ -282,7 +364,7 @@ def spmm(graph: Graph, x: Tensor, *, edge_weights: Tensor | None = None) -> Tens
     """graph @ x. `edge_weights`, in the order of `graph.edges()`, replace the graph's own."""
     graph = _weighted(graph, edge_weights)
     checks.table("x", x, rows=graph.shape[1], device=graph.device)
-    if is_transformed(x):
+    if any_transformed([x]):
         return _transformed_product(graph, x)
     return _product(graph, graph._weights_both_ways(checks.sum_dtype(x.dtype)), x)
 
@@ -317,12 +399,19 @@ def propagate_bipartite(
     weights: LayerWeights = None,
     *,
     edge_weights: Tensor | None = None,
+    rows: tuple[Any, Any] = (None, None),
 ) -> tuple[Tensor, Tensor]:
-    """LightGCN on a users × items graph. The other arguments are as in `propagate`."""
+    """LightGCN on a users × items graph. The other arguments are as in `propagate`.
+
+    `rows` is the users and the items whose results are wanted, with None for all of a side. The CPU
+    then computes no others, and its backward pass starts from these alone.
+    """
     graph = _weighted(graph, edge_weights)
     checks.table("users", users, rows=graph.shape[0], device=graph.device)
     checks.table("items", items, rows=graph.shape[1], width=users.shape[1], device=graph.device)
     dtype = checks.common_dtype("users and items", users, items)
     tables = [checks.cast(users, dtype), checks.cast(items, dtype)]
-    users, items = _sum_layers(graph, tables, layer_weights(layers, weights))
+    users, items = _sum_layers(
+        graph, tables, layer_weights(layers, weights), _checked_rows(graph, rows)
+    )
     return users, items

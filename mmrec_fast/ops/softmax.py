@@ -7,6 +7,7 @@ products along edges, and their part of the gradients is a sparse product.
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -26,6 +27,8 @@ _CPU_BLOCK_SCORES = 1 << 22
 _GPU_BLOCK_SCORES = 1 << 26
 _FEWEST_BLOCK_USERS = 48
 
+_popularities: WeakKeyDictionary[Graph, tuple[Tensor, Tensor]] = WeakKeyDictionary()
+
 
 def block_scores(device: torch.device) -> int:
     """How many scores are held at once."""
@@ -41,19 +44,25 @@ def _forward(
     candidates: Tensor | None,
     log_weights: Tensor | None,
     edge_weights: Tensor | None,
+    places: Tensor | None,
     most_scores: int,
     with_gradients: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The loss, summed over the edges, and how often each user is in the batch. Then the gradients
     by the edges' scores, and those that the candidates' scores give the batch's rows and the
-    candidates' rows. The last two are empty unless `with_gradients` is set."""
+    candidates' rows. The last two are empty unless `with_gradients` is set.
+
+    `places` has each user's row in `user_table`, if that holds only some of the users.
+    """
     device, dtype, width = users.device, user_table.dtype, user_table.shape[1]
     graph = both_ways(structure)[0]
     # A bad user is reported by the kernel, and adds nothing.
-    rows = users.clamp(0, len(user_table) - 1)
-    repeats = edge_numbers.new_zeros(len(user_table)).index_add_(0, rows, (rows == users).int())
+    count = len(graph[0]) - 1
+    rows = users.clamp(0, count - 1)
+    repeats = edge_numbers.new_zeros(count).index_add_(0, rows, (rows == users).int())
+    rows = rows if places is None else places[rows]
     edge_scores, slopes = (empty(edge_numbers.shape, dtype, device) for _ in range(2))
-    native.run("sddmm", device, graph, repeats, user_table, item_table, edge_scores)
+    native.run("sddmm", device, graph, repeats, places, user_table, item_table, edge_scores)
     slopes.zero_()
 
     keys = item_table if candidates is None else item_table.index_select(0, candidates)
@@ -84,6 +93,7 @@ def _forward(
 
 
 def _fake_forward(
+    structure: Sequence[Tensor],
     edge_numbers: Tensor,
     user_table: Tensor,
     item_table: Tensor,
@@ -94,7 +104,7 @@ def _fake_forward(
     keys = item_table if candidates is None else candidates
     return (
         user_table.new_empty(()),
-        edge_numbers.new_empty(user_table.shape[0]),
+        edge_numbers.new_empty(structure[0].shape[0] - 1),
         user_table.new_empty(edge_numbers.shape),
         user_table.new_empty(users.shape[0] if with_gradients else 0, user_table.shape[1]),
         user_table.new_empty(keys.shape[0] if with_gradients else 0, user_table.shape[1]),
@@ -108,6 +118,7 @@ def _gradients(
     item_table: Tensor,
     users: Tensor,
     candidates: Tensor | None,
+    places: Tensor | None,
     repeats: Tensor,
     slopes: Tensor,
     query_grads: Tensor,
@@ -116,10 +127,11 @@ def _gradients(
 ) -> tuple[Tensor, Tensor]:
     tables = (user_table, item_table)
     user_grad, item_grad = (empty(table.shape, table.dtype, table.device) for table in tables)
-    edges = (*both_ways(structure), edge_numbers, repeats, slopes)
+    edges = (*both_ways(structure), edge_numbers, repeats, places, slopes)
     native.run("batch_spmm", users.device, *edges, loss_grad, *tables, user_grad, item_grad)
     # The repeats of a user or of a candidate have equal gradients, so their order cannot matter.
-    user_grad.index_add_(0, users.clamp(0, len(user_table) - 1), query_grads * loss_grad)
+    rows = users.clamp(0, len(repeats) - 1)
+    user_grad.index_add_(0, rows if places is None else places[rows], query_grads * loss_grad)
     if candidates is None:
         return user_grad, item_grad.addcmul_(key_grads, loss_grad)
     return user_grad, item_grad.index_add_(0, candidates, key_grads * loss_grad)
@@ -134,12 +146,13 @@ def _backward(
     item_table: Tensor,
     users: Tensor,
     candidates: Tensor | None,
+    places: Tensor | None,
     repeats: Tensor,
     slopes: Tensor,
     query_grads: Tensor,
     key_grads: Tensor,
 ) -> dict[str, Tensor]:
-    inputs = (structure, edge_numbers, user_table, item_table, users, candidates)
+    inputs = (structure, edge_numbers, user_table, item_table, users, candidates, places)
     user_grad, item_grad = _gradients_op(
         *inputs, repeats, slopes, query_grads, key_grads, loss_grad
     )
@@ -172,6 +185,7 @@ def summed_loss(
     candidates: Tensor | None = None,
     log_weights: Tensor | None = None,
     edge_weights: Tensor | None = None,
+    places: Tensor | None = None,
 ) -> Tensor:
     """The loss of checked arguments, summed over the edges. It holds `most_scores` scores at once."""
     with_gradients = torch.is_grad_enabled() and (
@@ -180,7 +194,15 @@ def summed_loss(
     edges = (graph._structure(), graph._transposed_edge_numbers())
     drawn = (candidates, log_weights)
     return _op(
-        *edges, user_table, item_table, users, *drawn, edge_weights, most_scores, with_gradients
+        *edges,
+        user_table,
+        item_table,
+        users,
+        *drawn,
+        edge_weights,
+        places,
+        most_scores,
+        with_gradients,
     )[0]
 
 
@@ -195,19 +217,44 @@ _uniforms_op = define(
 )
 
 
+def _popularity(graph: Graph) -> tuple[Tensor, Tensor]:
+    """Each item's share of the draws, and their running totals. They are whole numbers, so that
+    every device finds the same."""
+    degrees = graph.group.all_reduce(graph.T.degrees())
+    shares = (256 * (degrees + 1).double() ** _POPULARITY_POWER).round().long()
+    return shares, shares.cumsum(0)
+
+
+def _remembered_popularity(graph: Graph) -> tuple[Tensor, Tensor]:
+    """A compiled step or a CUDA graph must find the same work in every call, so they remember nothing."""
+    if torch.compiler.is_compiling() or graph.device.type != "cpu":
+        return _popularity(graph)
+    if graph not in _popularities:
+        _popularities[graph] = _popularity(graph)
+    return _popularities[graph]
+
+
 def draw_candidates(graph: Graph, count: int, seed: Seed) -> tuple[Tensor, Tensor]:
     """Ascending items, one from each of `count` equal strata of popularity, and for each the
     number of items that it stands for."""
-    degrees = graph.group.all_reduce(graph.T.degrees())
-    # Whole numbers, so that every device finds the same bounds.
-    shares = (256 * (degrees + 1).double() ** _POPULARITY_POWER).round().long()
-    bounds = shares.cumsum(0)
+    shares, bounds = _remembered_popularity(graph)
     places = torch.arange(count, device=graph.device) + _uniforms_op(
         seed_tensor(seed, graph.device), count
     )
     stratum = bounds[-1].double() / count
     candidates = torch.searchsorted(bounds[:-1], (places * stratum).long(), right=True)
     return candidates, stratum / shares[candidates]
+
+
+def _places(rows: Tensor, users: Tensor, count: int) -> Tensor:
+    """Each of `count` users' place in `rows`, or -1."""
+    order = torch.arange(len(rows), device=rows.device)
+    places = rows.new_full((count,), -1).index_copy_(0, rows, order)
+    if rows.is_cpu and not torch.compiler.is_compiling():
+        checks.in_range("users", users, count)
+        if not torch.equal(places[rows], order) or (places[users] < 0).any():
+            raise ValueError("rows must be distinct, and include all of users")
+    return places
 
 
 def softmax_loss(
@@ -219,6 +266,7 @@ def softmax_loss(
     negatives: int | None = None,
     seed: Seed = None,
     weights: Any = None,
+    rows: Any = None,
 ) -> Tensor:
     """The mean, over the edges of `users` in `graph`, of the cross-entropy of the edge's item under
     a softmax of the user's inner products with all items. Without `users`, over every edge.
@@ -227,10 +275,15 @@ def softmax_loss(
     from that many draws that the batch shares. The graph's own weights play no part, but `weights`,
     in the order of `graph.edges()`, multiplies each edge's loss before the mean is taken. The loss is
     float32 for half-precision tables, and 0 where there is no edge.
+
+    With `rows`, `user_table` has only those users' rows, as from `propagate_bipartite`. They must be
+    distinct, and include all of `users`.
     """
     require_graph("graph", graph)
     device, (count, items) = graph.device, graph.shape
-    checks.table("user_table", user_table, rows=count, device=device)
+    if rows is not None:
+        rows = checks.row_numbers("rows", rows, count, device)
+    checks.table("user_table", user_table, rows=count if rows is None else len(rows), device=device)
     checks.table("item_table", item_table, rows=items, width=user_table.shape[1], device=device)
     dtype = checks.sum_dtype(checks.common_dtype("the tables", user_table, item_table))
     users = checks.index_vector(
@@ -241,11 +294,19 @@ def softmax_loss(
     candidates = log_weights = None
     if negatives is not None and checks.whole_number("negatives", negatives, 1) < items:
         candidates, stands_for = draw_candidates(graph, negatives, seed)
+        if native.can_leave_rows_out(item_table):  # a popular item is drawn several times
+            candidates, repeats = candidates.unique_consecutive(return_counts=True)
+            stands_for = stands_for[repeats.cumsum(0) - 1] * repeats
         log_weights = stands_for.log().to(dtype)[None]
     if weights is not None:
         weights = checks.weight_vector("weights", weights, graph.nnz, dtype, device)
     user_table, item_table = (checks.summable(table, dtype) for table in (user_table, item_table))
+    places = None if rows is None else _places(rows, users, count)
+    if rows is not None and not native.can_leave_rows_out(user_table):
+        whole = user_table.new_zeros(count, user_table.shape[1])
+        user_table, places = whole.index_copy(0, rows, user_table), None
+    drawn = (candidates, log_weights)
     total = summed_loss(
-        user_table, item_table, graph, users, block_scores(device), candidates, log_weights, weights
+        user_table, item_table, graph, users, block_scores(device), *drawn, weights, places
     )
     return total / graph.degrees(users.clamp(0, count - 1)).sum().clamp_min(1)

@@ -91,6 +91,6 @@ class ShardedTrainer(Trainer):
 
     def _backward(self, loss: Tensor, terms: Tensor | int) -> None:
         group, own_terms = self.shard.group, torch.as_tensor(terms, device=self.device)
-        (loss * (own_terms / group.all_reduce(own_terms))).backward()
+        super()._backward(loss * (own_terms / group.all_reduce(own_terms)), terms)
         copied = (p for name, p in self.model.named_parameters() if name not in self.model.sharded)
         group.all_reduce_many_([p.grad for p in copied if p.grad is not None])

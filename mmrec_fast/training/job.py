@@ -20,6 +20,7 @@ from mmrec_fast.models import Model, ModelChoice, Ranker, Settings, model_named,
 from mmrec_fast.models.baselines import Baseline
 from mmrec_fast.models.settings import IMPLIED, NO_TERMS
 from mmrec_fast.recommender.run import Run
+from mmrec_fast.training.by_columns import ColumnTrainer, shares_columns
 from mmrec_fast.training.checkpoint import Trial
 from mmrec_fast.training.distributed import ShardedTrainer
 from mmrec_fast.training.progress import Epoch
@@ -116,6 +117,10 @@ class Job:
         return self.settings.half_life is None
 
     @property
+    def shares_columns(self) -> bool:
+        return shares_columns(self.model_type, self.settings, self.group)
+
+    @property
     def needs_holdout(self) -> bool:
         """Whether training rows must stand in for the validation rows that a given split lacks."""
         data = self.data
@@ -202,6 +207,8 @@ class Job:
 
     def trainer(self, training_set: TrainingSet, trial: Trial) -> Trainer:
         trainer_type = Trainer if self.group.is_single else ShardedTrainer
+        if self.shares_columns:
+            trainer_type = ColumnTrainer
         return trainer_type(
             self.model_type, training_set.view, self.settings_of(trial), self.device
         )

@@ -68,12 +68,14 @@ def needed_bytes(job: Job) -> int:
         )
     )
     width = getattr(settings, "width", 1)
+    if job.shares_columns:  # the loss has whole rows, and their gradients
+        user_tables, item_tables = user_tables + 2, item_tables / group.size + 3
     total = 4 * width * (user_tables * users + item_tables * items)
     if model_type.uses_triples and data.triples.numel():  # the other entities count as items do
         total += 4 * width * item_tables * max(0, int(data.triples[::2].max()) - items)
     inputs = model_type.square_weights * width + sum(m.features.shape[1] for m in modalities)
     total += _BYTES_PER_DENSE_WEIGHT * inputs * width
-    total += _BYTES_PER_LIKE * data.train.shape[1] / group.size
+    total += _BYTES_PER_LIKE * data.train.shape[1] * (1 / group.size + job.shares_columns)
     if isinstance(settings, NeighborSettings):
         total += _BYTES_PER_NEIGHBOR * items * min(items, settings.neighbors) * len(modalities)
     if job.device.type == "cuda":

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import ClassVar
 
 import numpy as np
@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import pages
+from mmrec_fast._runtime.lookups import backward_with_lookups
 from mmrec_fast._runtime.memory import recycling_all
 from mmrec_fast._runtime.seeding import seeded
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.distributed import Shard
 from mmrec_fast.models import Model, Settings
+from mmrec_fast.models.base import Loss
 from mmrec_fast.ops import check_faults
 from mmrec_fast.ops.rounding import rounded_products
 from mmrec_fast.training.cuda_graphs import CudaGraphRunner
@@ -34,7 +36,7 @@ def build_model(
 
 
 def load_weights(model: Model, shard: Shard, weights: dict[str, Tensor]) -> None:
-    """The reverse of `Trainer.weights`."""
+    """Gives a model its share of `Trainer.weights`."""
     model.load_state_dict(shard.select_state(weights, model.sharded))
 
 
@@ -52,7 +54,7 @@ class Trainer:
         if settings.table_decay is None:
             settings = settings.decided(table_decay=settings.first_decay(data))
         self.settings, self.device = settings, device
-        self.model = build_model(model_type, view, settings, device)
+        self.model = self._build(model_type, view)
         self.parameters = {name: p.detach() for name, p in self.model.named_parameters()}
         captures = device.type == "cuda" and self.can_capture and self.model.capturable
         self.graph_runner = CudaGraphRunner(device) if captures else None
@@ -78,6 +80,9 @@ class Trainer:
         self.named_sums: dict[str, Tensor] = {}  # of the loss's parts, if the model names them
         self.named_losses: dict[str, float] = {}  # their means over the last epoch
 
+    def _build(self, model_type: type[Model], view: TrainingView) -> Model:
+        return build_model(model_type, view, self.settings, self.device)
+
     def _own_examples(self, examples: Tensor) -> Tensor:
         return examples
 
@@ -93,7 +98,7 @@ class Trainer:
                 self._step(batch)
 
     def _step(self, batch: Tensor) -> None:
-        loss, terms = self.model.loss(batch, self.seed), self.model.terms(batch)
+        loss, terms = self._loss(batch)
         if isinstance(loss, Mapping):
             for name, part in loss.items():
                 if name not in self.named_sums:
@@ -112,8 +117,12 @@ class Trainer:
             for name, average in self.averages.items():
                 average.lerp_(self.parameters[name], share)
 
+    def _loss(self, batch: Tensor) -> tuple[Loss, Tensor | int]:
+        """And the number of terms that it is the mean of."""
+        return self.model.loss(batch, self.seed), self.model.terms(batch)
+
     def _backward(self, loss: Tensor, terms: Tensor | int) -> None:
-        loss.backward()
+        backward_with_lookups(loss)
 
     def _batch_positions(self) -> list[Tensor]:
         return [*torch.randperm(self.count, device=self.device).split(self.step_size)]
@@ -166,13 +175,17 @@ class Trainer:
         """A copy of the weights that are evaluated, on the CPU and with every process's users."""
         weights = self.model.state_dict() | self.averages
         copies = {name: value.to("cpu", copy=True) for name, value in weights.items()}
-        return dict(self.shard.gather_state(copies, self.model.sharded))
+        return dict(self._gather(copies, self.model.sharded))
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        """The reverse of `weights`. The averages start from them too."""
+        self.model.load_state_dict(self._select(weights, self.model.sharded))
+        for name, average in self.averages.items():
+            average.copy_(self.parameters[name])
 
     def start_from(self, weights: dict[str, Tensor]) -> None:
         """Takes another trainer's `weights`, as if they were the average of a long training."""
-        load_weights(self.model, self.shard, weights)
-        for name, average in self.averages.items():
-            average.copy_(self.parameters[name])
+        self.load_weights(weights)
         self.steps.fill_(1 << 30)
 
     def averaged_model(self) -> Model:
@@ -201,9 +214,17 @@ class Trainer:
 
     def gather_state(self) -> Iterator[tuple[str, Tensor]]:
         """For a checkpoint: on the CPU, and with every process's users."""
-        return self.shard.gather_state(*self._state())
+        return self._gather(*self._state())
 
     def load_state(self, saved: dict[str, Tensor]) -> None:
         state, sharded = self._state()
-        for name, value in self.shard.select_state(saved, sharded).items():
+        for name, value in self._select(saved, sharded).items():
             state[name].copy_(value)
+
+    def _gather(
+        self, state: Mapping[str, Tensor], sharded: Collection[str]
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self.shard.gather_state(state, sharded)
+
+    def _select(self, state: Mapping[str, Tensor], sharded: Collection[str]) -> dict[str, Tensor]:
+        return self.shard.select_state(state, sharded)

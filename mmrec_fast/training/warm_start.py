@@ -61,9 +61,7 @@ def _earlier_rows(ids: list[str], earlier_ids: list[str], trained: Tensor) -> Te
 def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
     """The ID tables take the earlier rows of the IDs that had one, and the other weights are copied."""
     model, weights, data = trainer.model, start.weights, view.all_users
-    users = view.shard.rows.select(
-        _earlier_rows(data.user_ids, start.user_ids, weights["trained_users"])
-    )
+    users = _earlier_rows(data.user_ids, start.user_ids, weights["trained_users"])
     items = _earlier_rows(data.item_ids, start.item_ids, weights["trained_items"])
     if not (items >= 0).any():
         raise ValueError("the log has none of the items of the run to start from")
@@ -73,8 +71,9 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
         f"{len(items):,}",
     )
     earlier_counts = len(weights["trained_users"]), len(weights["trained_items"])
-    for name, parameter in trainer.parameters.items():
-        rows = None
+    fresh = trainer.weights()
+    for name in trainer.parameters:
+        parameter, rows = fresh[name], None
         if name in model.sharded:
             rows = users
         elif name in model.id_tables() and name in weights:
@@ -90,14 +89,11 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
                 f"the run to start from has no weights of this shape for {name}. "
                 "Keep its widths, and give the same kinds of item features."
             )
-        earlier = weights[name].to(parameter.device)
         if rows is not None:
-            rows = rows.to(parameter.device)
-            parameter[rows >= 0] = earlier[rows[rows >= 0]]
+            parameter[rows >= 0] = weights[name][rows[rows >= 0]]
         else:
-            parameter.copy_(earlier)
-        if name in trainer.averages:
-            trainer.averages[name].copy_(parameter)
+            parameter.copy_(weights[name])
+    trainer.load_weights(fresh)
     for group in trainer.optimizer.groups:
         group["lr"] *= _RATE_SHARE
 

@@ -76,7 +76,7 @@ class EmulatedBackend:
             return (
                 ctypes.string_at(address, argument.nbytes),
                 address % 16,
-                *native.describe(argument),
+                *native.describe(argument)[1:],
             )
 
         self.seed += 1

@@ -30,6 +30,10 @@ VARIANTS = [
     "bpr loss=softmax",
     "bpr loss=bce l2=0.1",
     "lightgcn l2=0.1",
+    "lightgcn l2=0.1 batch_size=16",
+    "lightgcn loss=bce l2=0.1 batch_size=16",
+    "lattice loss=bpr batch_size=16",
+    "upgcn modal_loss_weight=0.1 batch_size=16",
     "freedom modal_loss_weight=0.1",
     "freedom modal_loss_weight=0.1 batch_size=16",
     "smoothgcn loss=bpr",
@@ -102,6 +106,28 @@ def test_on_every_back_end(data, device, variant):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_each_variant(data, real_device, variant):
     assert_follows_its_twin(data, real_device, variant, steps=6)
+
+
+def test_a_subclass_gets_whole_tables_unless_it_asks_for_rows(data):
+    heights = []
+
+    class Watching(MODELS["lightgcn"]):
+        def ranking_loss(self, output, batch, seed):
+            heights.append(len(output.users))
+            return super().ranking_loss(output, batch, seed)
+
+    mf.fit(Watching, data, epochs=1, batch_size=64, refit=False)
+    assert set(heights) == {data.shape[0]}
+    assert not Watching.by_columns
+
+
+def test_a_loss_has_its_whole_gradient_outside_a_trainer(data):
+    """A trainer adds the gradients of looked-up rows itself."""
+    ours, expected = (trainer_for(data, torch.device("cpu"), "bpr l2=1") for _ in range(2))
+    batch = ours.examples[:, :50]
+    expected._backward(expected.model.loss(batch, ours.seed), 50)
+    gradients = torch.autograd.grad(ours.model.loss(batch, ours.seed), [*ours.model.parameters()])
+    torch.testing.assert_close(gradients, [p.grad for p in expected.model.parameters()])
 
 
 @pytest.mark.parametrize("name", RANKERS)

@@ -36,6 +36,9 @@ def every_op(graph, square, users, items):
     modal = [mf.spmm(graph.T, attended.flatten(1))]
     loss = mf.bpr_loss(u, i, batch, batch % len(items), modal_tables=modal, exclude=graph, seed=1)
     loss = loss + mf.softmax_loss(u, fused(i, modal[0]), graph, batch, negatives=9, seed=1)
+    rows = batch[1:9:2]
+    some = mf.propagate_bipartite(graph, u, i, rows=(rows, None))
+    loss = loss + mf.softmax_loss(*some, graph, rows, rows=rows)
     shares = mf.edge_softmax(graph, mf.sddmm(graph, u, i))
     loss = loss + mf.contrastive_loss(u, mf.spmm(graph, i, edge_weights=shares))
     drawn = mf.sample_neighbors(graph, batch, 3, seed=1, held=2)
@@ -197,6 +200,12 @@ BAD_CALLS = {
     "negative_slope must be": lambda: mf.gat(G, V[:, :, None], U, V, negative_slope=-1),
     "users must be at least 0 and below 2, got 5": lambda: mf.sample_neighbors(G, [5], 1),
     r"user_table must have shape \(2, 4\)": lambda: mf.softmax_loss(V, V, G),
+    "rows must be distinct": lambda: mf.softmax_loss(U, V, G, [0], rows=[0, 0]),
+    "and include all of users": lambda: mf.softmax_loss(U[:1], V, G, [0], rows=[1]),
+    "rows must be a pair": lambda: mf.propagate_bipartite(G, U, V, rows=torch.arange(2)),
+    "the items in rows must be at least 0 and below 3, got 3": lambda: mf.propagate_bipartite(
+        G, U, V, rows=(None, [3])
+    ),
     "negatives must be from 1": lambda: mf.softmax_loss(U, V, G, negatives=0),
     "users must be at least 0 and below 2, got -1": lambda: mf.softmax_loss(U, V, G, [0, -1]),
     r"right must have shape \(3, 4\)": lambda: mf.sddmm(G, U, U),

@@ -166,20 +166,98 @@ def test_random_shapes(device, n, m, edges, width, seed):
     check_spmm(graph.T, a.T, torch.randn(n, width, dtype=torch.float64), device)
 
 
+ROWS = {
+    "ascending": ([0, 3, 10, 13], range(0, 2600, 2)),
+    "repeated": ([10, 2, 10], [7, 2599, 7, 0]),
+    "all users": (None, [5]),
+    "no items": ([3], []),
+}
+
+
+def check_rows(graph, a, rows, width, layers, device, dtype=torch.float32):
+    def twin(users, items):
+        whole = twins.propagate_bipartite(a, users, items, [1 / (layers + 1)] * (layers + 1))
+        return tuple(x if own is None else x[[*own]] for x, own in zip(whole, rows, strict=True))
+
+    assert_same_function(
+        lambda users, items: mf.propagate_bipartite(graph, users, items, layers, rows=rows),
+        twin,
+        [torch.randn(side, width, dtype=dtype) for side in graph.shape],
+        device,
+    )
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize(("width", "layers"), [(3, 0), (37, 1), (64, 3)])
+def test_some_rows(device, rows, width, layers):
+    check_rows(*hub_graph(device), ROWS[rows], width, layers, device)
+
+
+def test_some_rows_in_float64(device):
+    check_rows(*hub_graph(device), ROWS["repeated"], 5, 2, device, torch.float64)
+
+
+@given(
+    st.integers(1, 60),
+    st.integers(1, 60),
+    st.integers(1, 140),
+    st.integers(1, 4),
+    st.integers(0, 99),
+)
+def test_random_rows(n, m, width, layers, seed):
+    torch.manual_seed(seed)
+    rows = [torch.randint(side, (1 + seed % side,)).tolist() for side in (n, m)]
+    check_rows(*random_graph(n, m, 5 * seed, "cpu"), rows, width, layers, torch.device("cpu"))
+
+
+def test_some_rows_have_a_second_derivative():
+    graph, a = random_graph(9, 7, 30, "cpu")
+    users, items = (torch.randn(side, 4, requires_grad=True) for side in graph.shape)
+
+    def curvature(sums):
+        (slope,) = torch.autograd.grad(sums.pow(3).sum(), items, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), users)[0]
+
+    whole = twins.propagate_bipartite(a.float(), users, items, [1 / 3] * 3)[0]
+    some = mf.propagate_bipartite(graph, users, items, rows=([1, 4], [0]))[0]
+    torch.testing.assert_close(curvature(some), curvature(whole[[1, 4]]))
+
+
+@pytest.mark.parametrize("isa", native.CPU_KERNELS)
+@pytest.mark.parametrize("width", [640, 650])
+def test_tables_too_large_for_a_cache_get_the_bits_of_small_ones(
+    isa, width, monkeypatch, set_threads
+):
+    """The kernel then goes panel by panel, and at the first width streams its result."""
+    monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend(isa))
+    graph, square = hub_graph("cpu")[0], random_graph(2600, 2600, 14_000, "cpu")[0]
+    users, items = (torch.randn(side, width) for side in graph.shape)
+
+    def results(users, items):
+        sums = mf.propagate_bipartite(graph, users, items, 3)
+        return torch.cat([*sums, mf.propagate(square, items), mf.spmm(square, items)])
+
+    expected = torch.cat([*map(results, users.split(160, 1), items.split(160, 1))], 1)
+    for threads in (1, 2, 3):
+        set_threads(threads)
+        assert torch.equal(results(users, items), expected)
+
+
 @pytest.mark.parametrize("isa", native.CPU_KERNELS)
 @pytest.mark.parametrize(
-    ("width", "layers", "used_share"), [(32, 1, 1), (64, 2, 0.1), (96, 3, 1), (160, 4, 0.1)]
+    ("width", "layers", "used_share"), [(32, 1, 1), (64, 2, 0.1), (100, 3, 1), (160, 4, 0.1)]
 )
 def test_rounded_layer_sums(isa, width, layers, used_share, monkeypatch, set_threads):
     monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend(isa))
     (graph, a), (square, b) = (
-        random_graph(900, 400, 3000, "cpu"),
+        random_graph(900, 400, 4000, "cpu"),
         random_graph(400, 400, 2000, "cpu"),
     )
     users, items = (
         torch.randn(n, width) * (torch.rand(n, 1) < used_share) * 1e-20 for n in a.shape
     )
     weights, runs = [0.5, -1, 2, 0, 1][-layers - 1 :], []
+    rows = torch.arange(0, 900, 7), torch.arange(0, 400, 2)
     for threads in (1, 2, 3):
         set_threads(threads)
         with rounded_products():
@@ -187,13 +265,16 @@ def test_rounded_layer_sums(isa, width, layers, used_share, monkeypatch, set_thr
                 [
                     *mf.propagate_bipartite(graph, users, items, weights=weights),
                     mf.propagate(square, items, weights=weights),
+                    mf.spmm(graph, items),
+                    *mf.propagate_bipartite(graph, users, items, weights=weights, rows=rows),
                 ]
             )
     torch.testing.assert_close(runs[1:], [runs[0]] * 2, rtol=0, atol=0)
 
     def twin(change):
         u, i, w = change(users.double()), change(items.double()), change(torch.tensor(weights))
-        return [*twins.propagate_bipartite(a, u, i, w), twins.propagate(b, i, w)]
+        sums = twins.propagate_bipartite(a, u, i, w)
+        return [*sums, twins.propagate(b, i, w), a @ i, sums[0][rows[0]], sums[1][rows[1]]]
 
     for got, exact, size in zip(runs[0], twin(torch.clone), twin(torch.abs), strict=True):
         assert ((got - exact).abs() <= (layers * 2**-8 + 1e-5) * size).all()

@@ -54,6 +54,25 @@ def test_hubs(device, transposed):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_table_of_some_users(device, dtype):
+    graph, dense = random_graph(40, 30, 200, device)
+    rows, users = torch.tensor([39, 5, 17, 8]), torch.tensor([17, 39, 5, 17])
+
+    def twin(some, items):
+        whole = some.new_zeros(40, 9).index_copy(0, rows, some)
+        return twins.softmax_loss(whole, items, dense != 0, users)
+
+    assert_same_function(
+        lambda some, items: mf.softmax_loss(
+            some, items, graph, users.to(device), rows=rows.to(device)
+        ),
+        twin,
+        [0.5 * torch.randn(size, 9, dtype=dtype) for size in (4, 30)],
+        device,
+    )
+
+
 def test_the_same_bits_when_own_items_are_drawn(device):
     """One thread masks such a candidate, and another looks for the largest score."""
     graph = random_graph(30, 300, 900, device)[0]

@@ -10,6 +10,7 @@ import mmrec_fast as mf
 from mmrec_fast.data.shop import generate_shop
 from mmrec_fast.training.trainer import Trainer
 
+WIDE = {"width": 32, "rounded_products": False}
 JOBS = {
     "smoothgcn": {"patience": 1, "epochs": 30},
     "upgcn": {"preset": "paper", "batch_size": 256},
@@ -19,6 +20,11 @@ JOBS = {
         "negatives": 20,
         "batch_size": 20,
     },  # some batches are one-sided
+    # At this width, the next four share out their columns.
+    "smoothgcn wide": WIDE | {"patience": 1, "epochs": 30, "negatives": 40},
+    "lightgcn wide": WIDE | {"l2": 0.1, "batch_size": 100},
+    "lightgcn wide, one-sided": WIDE | {"loss": "softmax", "batch_size": 20},
+    "bpr wide": WIDE | {"batch_size": 100, "protocol": "ratings", "table_decay": 1, "l2": 0.1},
     "vbpr": {},
     "lattice": {},
     "bpr": {"batch_size": 100, "protocol": "ratings", "table_decay": 1},
@@ -49,14 +55,24 @@ def train_all(folder):
 
     def noting(self, *arguments):
         if hasattr(self.model, "graph"):
-            held.update(rows=len(self.model.users.weight), edges=self.model.graph.nnz)
+            rows, columns = self.model.users.weight.shape
+            held.update(rows=rows, columns=columns, edges=self.model.graph.nnz)
         return train_epoch(self, *arguments)
 
     Trainer.train_epoch = noting
     try:
         for name in JOBS:
-            rec = mf.fit(name, data, out=folder / name, device="cpu", **settings_of(name))
+            rec = mf.fit(
+                name.split()[0], data, out=folder / name, device="cpu", **settings_of(name)
+            )
             results[name] = dict(held) | {"users": rec.user_embeddings}
+        mf.fit(
+            "smoothgcn",
+            data,
+            out=folder / "warm",
+            device="cpu",
+            start_from=folder / "smoothgcn wide",
+        )
     finally:
         Trainer.train_epoch = train_epoch
     return results

@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from mmrec_fast._runtime import native
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import MODELS
 from mmrec_fast.training.cuda_graphs import CudaGraphRunner
@@ -48,7 +49,8 @@ class RecordedGraph(TorchDispatchMode):
 @pytest.fixture
 def recorded_graphs(monkeypatch):
     for name in ("Stream", "graph_pool_handle", "current_stream"):
-        monkeypatch.setattr(torch.cuda, name, Mock())
+        monkeypatch.setattr(native, "can_leave_rows_out", lambda table: False)  # as on a GPU
+    monkeypatch.setattr(torch.cuda, name, Mock())
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, pool, stream: graph)

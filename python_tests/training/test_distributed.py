@@ -60,15 +60,24 @@ def test_two_processes_train_the_model_of_one(trained, name):
     assert all(torch.equal(rank[name]["users"], two.user_embeddings) for rank in trained[3])
 
 
+def test_two_processes_start_from_a_run_as_one_does(trained):
+    one, two = (mf.load(folder / "warm") for folder in trained[:2])
+    torch.testing.assert_close(two.tables, one.tables, atol=2e-3, rtol=1e-3)
+
+
 def test_crmman_trains_alike_with_draws_of_its_own(trained):
     one, two = (mf.load(folder / "crmman") for folder in trained[:2])
     assert losses(two) == pytest.approx(losses(one), rel=0.05)
     assert two.user_embeddings.shape == one.user_embeddings.shape
 
 
-@pytest.mark.parametrize("what", ["rows", "edges"])
-def test_each_holds_about_half(trained, what):
-    whole, parts = trained[2]["upgcn"][what], [rank["upgcn"][what] for rank in trained[3]]
+@pytest.mark.parametrize(
+    ("job", "what"),
+    [("upgcn", "rows"), ("upgcn", "edges"), ("smoothgcn", "rows")]
+    + [(job, "columns") for job in distributed_worker.JOBS if "wide" in job],
+)
+def test_each_holds_about_half(trained, job, what):
+    whole, parts = trained[2][job][what], [rank[job][what] for rank in trained[3]]
     assert sum(parts) == whole
     assert parts == pytest.approx([whole / 2] * 2, rel=0.02)
 
@@ -84,11 +93,13 @@ def test_sorted_loads_are_dealt_evenly():
     )
 
 
-@pytest.mark.parametrize(("victim", "resumed_by"), [(1, "two"), (0, "one")])
+@pytest.mark.parametrize(
+    ("victim", "resumed_by", "width"), [(1, "two", 8), (0, "two", 32), (0, "one", 32)]
+)
 def test_when_one_is_killed_the_other_says_so_and_the_job_resumes(
-    shop_files, tmp_path, victim, resumed_by
+    shop_files, tmp_path, victim, resumed_by, width
 ):
-    settings = {"width": 8, "epochs": 8, "patience": 8, "table_decay": 1}
+    settings = {"width": width, "epochs": 8, "patience": 8, "table_decay": 1}
     command = ["-m", "mmrec_fast", "train", shop_files / "orders.csv", "--out", tmp_path / "run"]
     command += ["--device", "cpu", *(f"--set={name}={value}" for name, value in settings.items())]
     place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}

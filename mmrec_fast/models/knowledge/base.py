@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
@@ -43,7 +44,7 @@ class KnowledgeRanker(Ranker):
         self.users = self.user_table(self.settings.width)
 
     def id_rows(self, users: Tensor, items: Tensor) -> list[Tensor]:
-        return [take(self.users.weight, users), take(self.entities.weight, items)]
+        return [lookup(self.users.weight, users), lookup(self.entities.weight, items)]
 
 
 class TransR(nn.Module):
@@ -69,7 +70,7 @@ class TransR(nn.Module):
         groups, device = -(-count // _TRIPLES_PER_RELATION), entities.device
         relations = self.triples[1, torch.randint(self.triples.shape[1], (groups,), device=device)]
         heads, _, tails = self.triples[:, self.of_relation(relations, seed)]
-        head, tail, other = take(
+        head, tail, other = lookup(
             entities, torch.stack([heads, tails, torch.randint_like(tails, len(entities))])
         )
         matrices, shift = take(self.matrices, relations), take(self.relations, relations)[:, None]

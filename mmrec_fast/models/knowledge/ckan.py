@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.knowledge.base import KnowledgeRanker, triples_by
-from mmrec_fast.models.ranker import Output
+from mmrec_fast.models.objective import Output
 from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import GraphModule, Linear
@@ -103,7 +104,7 @@ class CKAN(KnowledgeRanker):
         """It has only the entities' table."""
 
     def id_rows(self, users: Tensor, items: Tensor) -> list[Tensor]:
-        return [take(self.entities.weight, items)]
+        return [lookup(self.entities.weight, items)]
 
     def forward(self) -> Output:
         entities = self.entities.weight

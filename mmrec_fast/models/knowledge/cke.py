@@ -8,7 +8,7 @@ from torch import Tensor
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.base import Loss
 from mmrec_fast.models.knowledge.base import KnowledgeRanker, TransR
-from mmrec_fast.models.ranker import Output
+from mmrec_fast.models.objective import Output
 from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 

@@ -13,7 +13,7 @@ from mmrec_fast.graph import Graph
 from mmrec_fast.models.base import Loss
 from mmrec_fast.models.knowledge.base import KnowledgeRanker, TransR
 from mmrec_fast.models.knowledge.cke import CKESettings
-from mmrec_fast.models.ranker import Output
+from mmrec_fast.models.objective import Output
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import GraphModule, Linear
 from mmrec_fast.ops import edge_softmax, normalize, sddmm

@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.knowledge.base import KnowledgeRanker, triples_by
-from mmrec_fast.models.ranker import binary_cross_entropy
+from mmrec_fast.models.objective import binary_cross_entropy
 from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import Linear
@@ -54,12 +54,12 @@ class KGCN(KnowledgeRanker):
         self.initialise()
 
     def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
-        user, entities = take(self.users.weight, users), self.entities.weight
+        user, entities = lookup(self.users.weight, users), self.entities.weight
         shares = self.relations(user).gather(1, self.neighbor_relations[items]).softmax(1)
         neighborhood = torch.nn.functional.embedding_bag(
             self.neighbors[items], entities, per_sample_weights=shares, mode="sum"
         )
-        item = self.aggregator(take(entities, items) + neighborhood).tanh()
+        item = self.aggregator(lookup(entities, items) + neighborhood).tanh()
         return (user * item).sum(1)
 
     def loss(self, batch: Tensor, seed: Tensor) -> Tensor:

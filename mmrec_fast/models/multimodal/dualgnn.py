@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import ContentSettings, Projection
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import Output
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import FixedDecaySettings, LossName
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import SpMM
@@ -50,7 +51,7 @@ class DualGNN(Ranker):
         """It has only the users' tables per modality."""
 
     def id_rows(self, users: Tensor, items: Tensor) -> list[Tensor]:
-        return [take(table.weight, users) for table in (*self.preferences, self.mix)]
+        return [lookup(table.weight, users) for table in (*self.preferences, self.mix)]
 
     def forward(self) -> Output:
         layer_sum = [1] * (self.settings.layers + 1)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, Projection, weighted_sum
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import ALL_ROWS, Output, Rows
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import SpMM
@@ -48,10 +49,10 @@ class FREEDOM(Ranker):
         self.pruned = prune_edges(self.graph, self.settings.keep, seed)
         return True
 
-    def forward(self) -> Output:
+    def forward(self, rows: Rows = ALL_ROWS) -> Output:
         s, e_item = self.settings, self.items.weight
         R = self.pruned if self.training and self.pruned else self.graph
-        users, items = propagate_bipartite(R, self.users.weight, e_item, s.layers)
+        users, items = propagate_bipartite(R, self.users.weight, e_item, s.layers, rows=rows)
         if self.similar:
-            items = self.similar(e_item).add_(items)
+            items = rows.of_items(self.similar(e_item)).add_(items)
         return Output(users, items, [*self.projections], s.modal_loss_weight)

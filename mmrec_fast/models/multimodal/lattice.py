@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, Projection
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import ALL_ROWS, Output, Rows
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import GraphModule
@@ -68,12 +69,14 @@ class LATTICE(Ranker):
         self.epoch_graph = None
         return True
 
-    def forward(self) -> Output:
+    def forward(self, rows: Rows = ALL_ROWS) -> Output:
         # An epoch's first step builds the graph, and trains what it is built from. The others reuse it.
         graph = self.epoch_graph if self.training else None
         if graph is None:
             graph = self.item_graph()
             self.epoch_graph = graph.detach()
         ids = self.items.weight
-        users, items = propagate_bipartite(self.graph, self.users.weight, ids, self.settings.layers)
-        return Output(users, add_normalized(items, graph @ ids))
+        users, items = propagate_bipartite(
+            self.graph, self.users.weight, ids, self.settings.layers, rows=rows
+        )
+        return Output(users, add_normalized(items, rows.of_items(graph @ ids)))

@@ -11,7 +11,8 @@ from mmrec_fast.data.dataset import Modality
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import ContentSettings, Projection
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import Output
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import FixedDecaySettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import GraphModule, Linear

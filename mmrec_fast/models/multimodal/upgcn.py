@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import NeighborSettings, Projection, weighted_sum
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import ALL_ROWS, Output, Rows
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings, SoftmaxSettings
 from mmrec_fast.models.settings import bounded
 from mmrec_fast.nn import ModalAttention, SpMM
@@ -72,17 +73,18 @@ class UPGCN(Ranker):
                 self.fusion = TwoStepFusion([*map(SpMM, graphs)], width, settings.fusion_weight)
         self.initialise()
 
-    def forward(self) -> Output:
+    def forward(self, rows: Rows = ALL_ROWS) -> Output:
         s, R, users, items = self.settings, self.graph, self.users.weight, self.items.weight
         if not self.projections:
-            return Output(*propagate_bipartite(R, users, items, s.layers))
+            return Output(*propagate_bipartite(R, users, items, s.layers, rows=rows))
 
         modal = [project() for project in self.projections]  # Eq. 7
         user_modal = [spmm(R, h) for h in modal if self.user_attention or self.fusion]  # Eq. 8
         if self.user_attention:
             values = [users] * len(modal) if s.user_enhancement == "literal" else user_modal
             users = add_normalized(users, self.user_attention(user_modal, values))  # Eq. 10–12
-        y_user, e = propagate_bipartite(R, users, items, s.layers)  # Section 3.5
+        # Section 3.5. Equation 20 reads every item's row.
+        y_user, e = propagate_bipartite(R, users, items, s.layers, rows=(rows.users, None))
         source = e
         if self.fusion:
             item_modal = [spmm(R.T, h) for h in user_modal]  # Eq. 9

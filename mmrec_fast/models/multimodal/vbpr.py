@@ -7,7 +7,8 @@ from torch import nn
 
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.content import ContentSettings, Projection
-from mmrec_fast.models.ranker import Output, Ranker
+from mmrec_fast.models.objective import Output
+from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
 
