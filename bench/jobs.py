@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mmrec_fast as mf
-from bench.cases import OURS, Size, tables
+from bench.cases import OURS, Counts, Size, tables
 from bench.plain import PyGLightGCN, dense_trainer, plain_trainer
 from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.data.dataset import Modality
@@ -24,13 +24,17 @@ KNOWLEDGE = ("cke", "kgcn", "kgat", "ckan")
 
 class Job(NamedTuple):
     model: str  # with its settings
-    size: Size = Size(1)
+    size: Size | Counts = Size(1)
     image_width: int = 384
+    text_width: int = 384
 
     def __str__(self):
         name = self.model.replace(f" {WHOLE}", "")
         content = name.split()[0] not in ("bpr", "lightgcn", "smoothgcn", *KNOWLEDGE)
-        return f"{name}, {self.size}" + f", features {self.image_width:,} + 384" * content
+        return (
+            f"{name}, {self.size}"
+            + f", features {self.image_width:,} + {self.text_width:,}" * content
+        )
 
 
 def every_model(size):
@@ -44,10 +48,10 @@ def published_baselines(size):
 
 
 @functools.lru_cache(1)
-def dataset(size, image_width, ratings):
+def dataset(size, image_width, text_width, ratings):
     """With one held-out item a user. Under `ratings`, a third of the rows are dislikes."""
     (n, m), cpu, modalities = size.shape, torch.device("cpu"), {}
-    for name, width in (("image", image_width), ("text", 384)):
+    for name, width in (("image", image_width), ("text", text_width)):
         (x,) = tables([m], cpu, width)
         modalities[name] = Modality(name, x, mf.knn(x, 10)[1])
     generator = torch.Generator().manual_seed(2)
@@ -88,7 +92,7 @@ def trainer_for(job, contender, device):
     if contender == "PyG" or (contender == PLAIN and name == "crmman"):
         pytest.importorskip("torch_geometric")
     kind = MODELS[name]
-    data = dataset(job.size, job.image_width, kind.protocols[0] == "ratings")
+    data = dataset(job.size, job.image_width, job.text_width, kind.protocols[0] == "ratings")
     settings = kind.settings_type.build(
         dict(change.split("=") for change in changes), data.protocol
     )

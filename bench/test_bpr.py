@@ -4,11 +4,11 @@ import torch
 import torch.nn.functional as F
 
 import mmrec_fast as mf
-from bench.cases import OURS, Size, tables, vectorised_sampler
+from bench.cases import OURS, Counts, Size, tables, vectorised_sampler
 
 
 class Case(NamedTuple):
-    size: Size
+    size: Size | Counts
     batch: int
     width: int = 64
 
@@ -19,7 +19,8 @@ class Case(NamedTuple):
 JOB = "BPR with sampling, two modalities, forward and backward"
 CONTENDERS = [OURS, "eager torch"]
 SIZES = [Case(Size(1), 2048), Case(Size(10), 2048), Case(Size(10), 20_480)]
-CASES = {"tiny": [Case(Size(0.02), 64)], "cpu": SIZES, "cuda": SIZES}
+BATCHES = [Case(Counts(26_000, 14_000, 200_000), 4**power) for power in range(3, 9)]
+CASES = {"tiny": [Case(Size(0.02), 64)], "cpu": SIZES + BATCHES, "cuda": SIZES}
 CASES["sweep"] = [
     Case(Size(0.005), 8, 8),
     Case(Size(0.2, 2), 500, 100),

@@ -1,16 +1,19 @@
 import itertools
 
-from bench.cases import OURS, Size
+from bench.cases import OURS, Counts, Size
 from bench.jobs import DENSE, PLAIN, Job, every_model, published_baselines, trainer_for
 
 JOB = "an epoch"
 CONTENDERS = [OURS, PLAIN, "PyG", DENSE]
 WIDE = [Job(name, Size(1), 4096) for name in ("upgcn preset=paper", "freedom")]
+OTHER_SIZE = Counts(21_000, 10_000, 150_000)
 CASES = {
     "tiny": [*every_model(Size(0.02)), *published_baselines(Size(0.02))],
     "cpu": [
         *every_model(Size(1))[:-1],
         *WIDE,
+        Job("upgcn preset=paper", OTHER_SIZE, 512, 384),
+        Job("upgcn preset=paper", OTHER_SIZE, 2048, 768),
         Job("crmman", Size(0.25)),
         *published_baselines(Size(1)),
     ],

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 
 import mmrec_fast as mf
-from bench.cases import OURS, WIDTH, Size, tables
+from bench.cases import OURS, WIDTH, Counts, Size, tables
 from bench.sparse import CachedTranspose, coo
 
 
 class Case(NamedTuple):
-    size: Size
+    size: Size | Counts
     layers: int
     width: int = WIDTH
 
@@ -19,10 +19,22 @@ class Case(NamedTuple):
 
 
 JOB = "propagation, forward and backward"
-CONTENDERS = [OURS, "embedding_bag", "torch CSR", "torch COO"]
+# It only reads the row of each edge, so it is no peer. Its ratio is our share of its rate.
+BARE_GATHER = "(a bare gather)"
+CONTENDERS = [OURS, "embedding_bag", "torch CSR", "torch COO", BARE_GATHER]
+RANGE = [
+    Case(size, 3, width)
+    for size, widths in {
+        Counts(12_000, 5_000, 100_000): (32, 72, 256),
+        Counts(45_000, 16_000, 400_000): (32, 80, 256),
+        Counts(80_000, 35_000, 1_000_000): (32, 128, 256),
+        Counts(400_000, 120_000, 10_000_000): (32, 256),
+    }.items()
+    for width in widths
+]
 CASES = {
     "tiny": [Case(Size(0.02), 2)],
-    "cpu": [Case(Size(factor), layers) for factor in (1, 10) for layers in (2, 3)],
+    "cpu": [Case(Size(1), 2), Case(Size(1), 3), Case(Size(10), 3), *RANGE],
     "sweep": [
         Case(Size(0.005), 1, 16),
         Case(Size(0.1), 4, 100),
@@ -51,6 +63,9 @@ def peer_product(contender, graph):
         return torch.sparse_csr_tensor(
             indptr, indices, values, csr.shape, check_invariants=True
         ).matmul
+    if contender == BARE_GATHER:
+        starts = torch.linspace(0, len(indices), 1025, device=indices.device)[:-1].int()
+        return lambda x: F.embedding_bag(indices, x, starts, mode="sum")
     return lambda x: F.embedding_bag(
         indices, x.detach(), indptr, mode="sum", per_sample_weights=values, include_last_offset=True
     )
@@ -62,6 +77,8 @@ def graph(case, device):
 
 
 def test_propagate(race, case, contender, graph, device):
+    if case in RANGE and contender.startswith("torch") and graph.nnz > 1_000_000:
+        pytest.skip("it is slower than embedding_bag at every smaller size, and would take minutes")
     x, grad = tables([sum(graph.shape)] * 2, device, case.width)
     halves = [half.clone().requires_grad_() for half in x.split(graph.shape)]
 
@@ -84,6 +101,9 @@ def test_propagate(race, case, contender, graph, device):
             * case.layers
             * (2 * graph.nnz * (8 + 4 * case.width) + len(x) * 8 * case.width),
         )
+    elif contender == BARE_GATHER:
+        gather = peer_product(contender, graph)
+        race(lambda: [gather(x) for _ in range(2 * case.layers)])
     else:
         product = peer_product(contender, graph)
         x.requires_grad_()

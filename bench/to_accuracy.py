@@ -15,10 +15,10 @@ import time
 def run_plain(arguments):
     from bench.plain import blocked_topk, plain_trainer
     from mmrec_fast.cli import main
-    from mmrec_fast.evaluation import ranking
+    from mmrec_fast.evaluation import ranking, rivals
     from mmrec_fast.training import job
 
-    job.Trainer, ranking.topk = plain_trainer, blocked_topk
+    job.Trainer, ranking.topk, rivals.topk = plain_trainer, blocked_topk, blocked_topk
     main(arguments)
 
 

@@ -21,6 +21,7 @@ def make_evaluator(
     candidates: IndexMap | None = None,
     include_seen: bool = False,
     device: torch.device | str = "cpu",
+    is_repeated: bool = False,
 ) -> Evaluator:
     """For the splits named in `held_out`. `splits` has the form of `Dataset.splits`.
 
@@ -28,7 +29,8 @@ def make_evaluator(
     processes get the metrics over everyone's users. The item table is always whole.
 
     The other options apply to top-k lists: only the `candidates` are ranked, on `device`, and a user's
-    training items are left out unless `include_seen` is set.
+    training items are left out unless `include_seen` is set. `is_repeated` says that similar tables
+    will be scored again and again, which the evaluator can use to save time.
     """
     shard = shard or Shard(SINGLE_PROCESS, IndexMap.identity(shape[0]))
     if "train_dislikes" in splits:
@@ -43,4 +45,5 @@ def make_evaluator(
         IndexMap.identity(shape[1]) if candidates is None else candidates,
         include_seen,
         torch.device(device),
+        is_repeated,
     )

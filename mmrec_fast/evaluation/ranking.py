@@ -8,11 +8,13 @@ from torch import Tensor
 from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.distributed import Shard
 from mmrec_fast.evaluation.evaluator import Evaluator, Metrics, Population
+from mmrec_fast.evaluation.rivals import Rivals
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import topk
 from mmrec_fast.ops.sparse_topk import SparseTerm, sparse_topk
 
 RANKS_AT_ONCE = 1 << 21
+_MOST_RIVALS = 100  # a longer list is not worth its memory, since it mostly holds a target
 
 
 def metric_sums(hits: Tensor, targets: Tensor, cutoffs: Sequence[int]) -> dict[str, Tensor]:
@@ -36,7 +38,7 @@ class _Targets:
     """The items that one split holds out for each user."""
 
     def __init__(self, held_out: Graph) -> None:
-        self.width = held_out.shape[1]
+        self.graph, self.width = held_out, held_out.shape[1]
         self.counts = held_out.degrees()
         users, items = held_out.edges()
         self.keys = users * self.width + items
@@ -68,6 +70,7 @@ class RankingEvaluator(Evaluator):
         candidates: IndexMap,
         include_seen: bool,
         device: torch.device,
+        is_repeated: bool,
     ) -> None:
         self.group, self.own_users, self.candidates = shard.group, shard.rows, candidates
 
@@ -90,6 +93,8 @@ class RankingEvaluator(Evaluator):
             in_any_split |= evaluated
         self.train = None if include_seen else graph(train, in_any_split)
         self.users = shard.rows.select(in_any_split).nonzero()[:, 0].to(device)
+        self.uses_rivals = is_repeated and len(held_out) == 1 and len(self.users) > 0
+        self._rivals: dict[tuple[int, int], Rivals] = {}  # by k and by block of users
 
     def _rankings(
         self, user_table: Tensor, item_table: Tensor, k: int, sparse: SparseTerm | None
@@ -100,8 +105,19 @@ class RankingEvaluator(Evaluator):
             user_table.to(device),
             self.candidates.select(item_table).to(device),
         )
-        for users in self.users.split(1 + RANKS_AT_ONCE // k):
+        is_plain = (
+            sparse is None
+            and user_table.is_cpu
+            and user_table.dtype == item_table.dtype == torch.float32
+        )
+        for block, users in enumerate(self.users.split(1 + RANKS_AT_ONCE // k)):
             queries = user_table.index_select(0, users)
+            if self.uses_rivals and is_plain and k <= _MOST_RIVALS:
+                if (k, block) not in self._rivals:
+                    (targets,) = self.targets.values()
+                    self._rivals[k, block] = Rivals(users, targets.graph, self.train, k)
+                yield users, self._rivals[k, block].ranked(queries, item_table)
+                continue
             rows = None if self.train is None else users
             if sparse is None:
                 yield users, topk(queries, item_table, k, self.train, rows=rows)[1]

@@ -44,7 +44,7 @@ class HistoryMap(nn.Module):
         fitted.matrix.copy_(torch.linalg.solve(gram + ridge, moments))
         return fitted
 
-    def forward(self, likes: Graph, dislikes: Graph, items: Tensor) -> Tensor:
+    def forward(self, likes: Graph, items: Tensor) -> Tensor:
         x = pad(self._means(likes, items), (0, 1), value=1)
         return (x.double() @ self.matrix.double()).float()
 
@@ -61,11 +61,15 @@ def encode_users(
     count: int,
 ) -> tuple[Tensor, Tensor]:
     """Vectors for `count` users, from pairs of a user and an item, and which users have one."""
-    liked, disliked = (
-        Graph.from_pairs(pairs[:, known_items[pairs[1]]], (count, len(item_table)), norm=None)
-        for pairs in (likes, dislikes)
-    )
+
+    def graph(pairs: Tensor) -> Graph:
+        shape = (count, len(item_table))
+        return Graph.from_pairs(pairs[:, known_items[pairs[1]]], shape, norm=None)
+
+    liked = graph(likes)
     known = liked.degrees() > 0
-    if not isinstance(encoder, HistoryMap):
-        known |= disliked.degrees() > 0
+    if isinstance(encoder, HistoryMap):
+        return encoder(liked, item_table) * known[:, None], known
+    disliked = graph(dislikes)
+    known |= disliked.degrees() > 0
     return encoder(liked, disliked, item_table) * known[:, None], known

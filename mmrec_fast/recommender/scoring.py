@@ -26,8 +26,8 @@ def numbers_of(ids: list[str]) -> dict[str, int]:
     return numbers
 
 
-def _of_one_user(items: Tensor) -> Tensor:
-    return torch.stack([torch.zeros_like(items), items])
+def _of_one_user(items: Tensor, number: int = 0) -> Tensor:
+    return torch.stack([torch.full_like(items, number), items])
 
 
 class Queries(NamedTuple):
@@ -157,10 +157,15 @@ class Scorer:
         """A known user with later likes and dislikes. Its trained vector moves by as much as they
         would move a new user's with the same history."""
         earlier, tables = self.history_of(user), self.run.tables
-        whole = torch.cat([earlier[0], liked]), torch.cat([earlier[1], disliked])
-        before, after = self.new_user(*earlier), self.new_user(*whole)
+        # Two new users at once: the first has the whole history, and the second the earlier part.
+        likes, dislikes = (
+            torch.cat([_of_one_user(torch.cat([old, new])), _of_one_user(old, number=1)], 1)
+            for old, new in zip(earlier, (liked, disliked), strict=True)
+        )
+        both = self.folded_in(likes, dislikes, count=2)
+        after = Queries(both.vectors[:1], both.known[:1], both.rows[:1], both.sparse)
         if tables.known_users[user]:
-            moved = tables.users[user] + (after.vectors - before.vectors)
+            moved = tables.users[user] + (after.vectors - both.vectors[1:])
             after = after._replace(vectors=moved, known=torch.tensor([True]))
         if after.sparse and (own := self.run.score.sparse) and own.repeats:
             after = after._replace(sparse=after.sparse._replace(repeats=own.repeats.row(user)))

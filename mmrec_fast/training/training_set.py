@@ -98,6 +98,7 @@ class TrainingSet:
             shard=self.shard,
             candidates=self.validation_items(valid),
             device=self.device,
+            is_repeated=True,
         )
 
     def evaluator(self, splits: Sequence[str], include_seen: bool = False) -> Evaluator:

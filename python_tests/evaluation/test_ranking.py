@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from mmrec_fast.evaluation import make_evaluator, ranking
+from mmrec_fast.evaluation import make_evaluator, ranking, rivals
 from python_tests.helpers import random_graph
 
 
@@ -23,6 +23,33 @@ def test_a_case_worked_on_paper():
     }
     assert got == pytest.approx(expected)
     assert evaluator.populations["test"].left_out == 1
+
+
+@pytest.mark.parametrize("kind", ["drifting", "tied", "few items"])
+def test_repeated_scoring_searches_less_and_gives_the_same_figures(kind, monkeypatch):
+    monkeypatch.setattr(ranking, "RANKS_AT_ONCE", 800)
+    searched, topk = [], rivals.topk
+
+    def counting(queries, *arguments, **options):
+        searched[-1] += len(queries)
+        return topk(queries, *arguments, **options)
+
+    monkeypatch.setattr(rivals, "topk", counting)
+    shape = (400, 12 if kind == "few items" else 150)
+    seen, wanted = (random_graph(*shape, n, "cpu")[1].nonzero().T for n in (1500, 700))
+    whole, repeated = (
+        make_evaluator({"train": seen, "valid": wanted}, shape, ["valid"], is_repeated=is_repeated)
+        for is_repeated in (False, True)
+    )
+    tables = [torch.randn(count, 6) for count in shape]
+    for step in (0, 0.1, 0.3, 3, 0.1, 0):
+        tables = [table + step * torch.randn_like(table) for table in tables]
+        scored = [table.sign() for table in tables] if kind == "tied" else tables
+        searched.append(0)
+        assert repeated(*scored, [3, 5]) == whole(*scored, [3, 5])
+    assert searched[0] == len(whole.populations["valid"]) > 1.2 * searched[-1]
+    with pytest.raises(ValueError, match="must be finite"):
+        repeated(tables[0], tables[1].index_fill(0, torch.tensor([4]), torch.nan), [3, 5])
 
 
 def test_against_a_loop_over_users(real_device, monkeypatch):

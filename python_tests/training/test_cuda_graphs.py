@@ -48,9 +48,9 @@ class RecordedGraph(TorchDispatchMode):
 
 @pytest.fixture
 def recorded_graphs(monkeypatch):
+    monkeypatch.setattr(native, "can_leave_rows_out", lambda table: False)  # as on a GPU
     for name in ("Stream", "graph_pool_handle", "current_stream"):
-        monkeypatch.setattr(native, "can_leave_rows_out", lambda table: False)  # as on a GPU
-    monkeypatch.setattr(torch.cuda, name, Mock())
+        monkeypatch.setattr(torch.cuda, name, Mock())
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, pool, stream: graph)

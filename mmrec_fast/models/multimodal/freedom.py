@@ -1,7 +1,7 @@
 """FREEDOM (Zhou and Shen, 2023): a frozen item graph, and a user–item graph pruned each epoch."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +23,9 @@ class FREEDOMSettings(RankerSettings, NeighborSettings):
         "keep": "0.1:0.9",
         "modal_loss_weight": "1e-5:0.1",
     }
+    EARLIER: ClassVar[dict[str, Any]] = {"rounded_products": False}
 
+    rounded_products: bool = True
     layers: int = bounded(2, 0)
     keep: float = bounded(0.2, 0, 1)
     modal_loss_weight: float = bounded(1e-3, 0)

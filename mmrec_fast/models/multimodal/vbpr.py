@@ -1,13 +1,14 @@
 """VBPR (He and McAuley, 2016): an item is its ID vector beside a projection of its features."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.content import ContentSettings, Projection
-from mmrec_fast.models.objective import Output
+from mmrec_fast.models.objective import ALL_ROWS, Output, Rows
 from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import bounded
@@ -15,6 +16,9 @@ from mmrec_fast.models.settings import bounded
 
 @dataclass(frozen=True)
 class VBPRSettings(RankerSettings, ContentSettings):
+    EARLIER: ClassVar[dict[str, Any]] = {"rounded_products": False}
+
+    rounded_products: bool = True
     learning_rate: float | None = bounded(1e-4, 0)  # the projection soon overfits
     l2: float = bounded(1e-3, 0)
 
@@ -37,7 +41,10 @@ class VBPR(Ranker):
         self.users = self.user_table(2 * self.settings.width)
         self.items = self.table(data.shape[1], self.settings.width)
 
-    def forward(self) -> Output:
+    def forward(self, rows: Rows = ALL_ROWS) -> Output:
         # A projection of the joined features is the sum of one for each.
-        first, *others = (s * p() for s, p in zip(self.scales, self.projections, strict=True))
-        return Output(self.users.weight, torch.cat([self.items.weight, sum(others, first)], 1))
+        first, *others = (
+            s * p(rows.items) for s, p in zip(self.scales, self.projections, strict=True)
+        )
+        items = torch.cat([rows.of_items(self.items.weight), sum(others, first)], 1)
+        return Output(self.users.weight, items)
