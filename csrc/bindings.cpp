@@ -210,8 +210,8 @@ void bind_kernels(py::module_& module) {
                                  slopes, loss_grad, user_grad, item_grads});
       });
   def("matmul", [](K k, C c, View a, bool transposed, View b, View rows, View addend, View out,
-                   bool rounded) {
-    cpu_only(k.matmul)(c, {a, transposed, b, rows.as<int64_t>(), addend, out, rounded});
+                   bool rounded, View kept) {
+    cpu_only(k.matmul)(c, {a, transposed, b, rows.as<int64_t>(), addend, out, rounded, kept});
   });
   def("transpose", [](K k, C c, View x, View out) { cpu_only(k.transpose)(c, {x, out}); });
   def("most_shared", [](K k, C c, View indptr, View indices, View t_indptr, View t_indices,

@@ -14,6 +14,9 @@ struct Matmul {
   View addend;          // optional: one row for all, or a table, which may be `out`
   View out;
   bool rounded;  // float32 inputs may be rounded to int16
+  // Optional, where there are no `rows`: memory that keeps the rounded form of a, or of b if a is
+  // transposed, from one call to the next. Its first word is 0 until a call has filled it.
+  View kept;
 
   // Where row r of a, or of its transpose, starts.
   template <class T>

@@ -14,6 +14,8 @@ namespace {
 
 constexpr int64_t kFewestTasks = 16;      // a product with fewer blocks has its depth cut too
 constexpr int64_t kShortestRounded = 24;  // with a shorter side, rounding costs more than it saves
+constexpr int64_t kKeptHeader =
+    16;  // a cache line, whose first word says whether the rest is filled
 
 template <class T>
 struct Tile {
@@ -111,7 +113,24 @@ struct Product {
     }
   }
 
+  // A result of one row, such as a table's column sums, uses each number of b once, so packs
+  // nothing.
+  void multiply_row(const Block<T>& block) const {
+    const int64_t first = block.columns.begin, width = block.columns.size();
+    T* __restrict out = block.out + first, * __restrict sums = block.scratch;
+    for (int64_t c = 0; c < width; ++c) out[c] = 0;
+    for (int64_t k = block.span.begin; k < block.span.end; k += kBlockDepth) {
+      std::fill_n(sums, width, T(0));
+      for (int64_t at = k; at < lesser(k + kBlockDepth, block.span.end); ++at) {
+        const T factor = job.a.as<T>()[at], *__restrict row = job.b_row<T>(at) + first;
+        for (int64_t c = 0; c < width; ++c) sums[c] += factor * row[c];
+      }
+      for (int64_t c = 0; c < width; ++c) out[c] += sums[c];
+    }
+  }
+
   void multiply(const Block<T>& block) const {
+    if (job.transposed && job.out.rows == 1 && !job.addend.data) return multiply_row(block);
     const Range rows = block.rows, columns = block.columns, span = block.span;
     const View& addend = block.addend;
     T *out = block.out, *packed = block.scratch;
@@ -158,6 +177,10 @@ struct Product {
                                  rounds ? rounded_scratch(height, width, depth) : 0);
     T* packed = context.allocate<T>(threads * room + (spans - 1) * m * n);
     T *partials = packed + threads * room, *out = job.out.as<T>();
+    // Several blocks would write the same part of it, unless the other table is narrow.
+    const bool keeps = rounds && (job.transposed ? down : across) == 1 &&
+                       job.kept.rows >= kKeptHeader + rounded_kept(job);
+    float* kept = keeps ? job.kept.as<float>() : nullptr;
     parallel_for(threads, blocks * spans, [&](int64_t task, int thread) {
       const int64_t span = task / blocks, at = task % blocks;
       const Block<T> block{{at / across, height, m},
@@ -165,12 +188,15 @@ struct Product {
                            {span, length, depth},
                            span ? View{} : job.addend,
                            span ? partials + (span - 1) * m * n : out,
-                           packed + thread * room};
+                           packed + thread * room,
+                           kept ? kept + kKeptHeader : nullptr,
+                           kept && kept[0] != 0};
       if constexpr (std::is_same_v<T, float>) {
         if (rounds) return multiply_rounded(job, block);
       }
       multiply(block);
     });
+    if (kept) kept[0] = 1;
     parallel_ranges(threads, spans > 1 ? m * n : 0, 4096, [&](int64_t begin, int64_t end, int) {
       for (const T* part = partials; part < partials + (spans - 1) * m * n; part += m * n) {
         for (int64_t i = begin; i < end; ++i) out[i] += part[i];

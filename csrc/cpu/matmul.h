@@ -28,10 +28,14 @@ struct Block {
   View addend;
   T* out;
   T* scratch;
+  float* kept;  // optional: the rounded form of the whole table that Matmul::kept is for
+  bool is_filled;
 };
 
 // How many numbers of scratch `multiply_rounded` needs for a block of this size.
 int64_t rounded_scratch(int64_t height, int64_t width, int64_t depth);
+// And how many it keeps for a whole product.
+int64_t rounded_kept(const Matmul& job);
 void multiply_rounded(const Matmul& job, const Block<float>& block);
 
 }  // namespace mmrec::MMREC_ISA

@@ -80,8 +80,17 @@ void round_columns(RowAt row_at, int64_t depth, int64_t width, int32_t* words, f
   }
 }
 
-// Rounds a tile's rows, each on its own scale.
-void round_rows(const float* const (&rows)[kRows], int64_t depth, int32_t* words, float* units) {
+// Rounds a stretch of `count` rows of a, each on its own scale.
+void round_tile_rows(const Matmul& job, int64_t row, int count, int64_t first, int64_t depth,
+                     int32_t* words, float* units) {
+  const float* rows[kRows];
+  int places[kRows];  // rows past the last repeat it
+  for (int r = 0; r < kRows; ++r) {
+    places[r] = lesser(r, count - 1);
+    rows[r] = job.a_row<float>(row + places[r]) + first;
+    prefetch(job.a_row<float>(lesser(row + r + kRows, job.out.rows - 1)) + first,
+             depth * sizeof(float));
+  }
   Floats squares[kRows] = {};
   for (int64_t k = 0; k < depth; k += kStep) {
 #pragma GCC unroll 6
@@ -93,12 +102,12 @@ void round_rows(const float* const (&rows)[kRows], int64_t depth, int32_t* words
   Floats scales[kRows];
 #pragma GCC unroll 6
   for (int r = 0; r < kRows; ++r) {
-    scales[r] = splat(1 / (units[r] = unit_of(sum_lanes<float>(squares[r]))));
+    scales[r] = splat(1 / (units[places[r]] = unit_of(sum_lanes<float>(squares[r]))));
   }
   for (int64_t k = 0; k < depth; k += 2 * kStep) {
 #pragma GCC unroll 6
     for (int r = 0; r < kRows; ++r) {
-      store(words + r * (kBlockDepth / 2) + k / 2,
+      store(words + places[r] * (kBlockDepth / 2) + k / 2,
             paired(load_up_to(rows[r] + k, depth - k),
                    load_up_to(rows[r] + k + kStep, depth - k - kStep), scales[r]));
     }
@@ -165,18 +174,40 @@ int64_t room_for(int64_t columns, int64_t depth) {
   return (words_for(lesser(depth, kBlockDepth)) + 2) * round_up(columns, kPanel);
 }
 
+// Where a kept table has its stretches of depth. Those of b lie one after another, each cut into
+// the blocks' columns. So do those of a, after the units of them all.
+struct Kept {
+  int64_t stretches, rows, columns;
+
+  explicit Kept(const Matmul& job)
+      : stretches(ceil_div(job.b.rows, kBlockDepth)), rows(job.out.rows), columns(job.out.cols) {}
+  int64_t b_at(int64_t k, int64_t column) const {
+    return k / kBlockDepth * room_for(columns, kBlockDepth) + room_for(column, kBlockDepth);
+  }
+  int64_t a_units_at(int64_t k, int64_t row) const { return k / kBlockDepth * rows + row; }
+  int64_t a_words_at(int64_t k, int64_t row) const {
+    return round_up(stretches * rows, 16) + (k / kBlockDepth * rows + row) * (kBlockDepth / 2);
+  }
+};
+
 }  // namespace
 
 int64_t rounded_scratch(int64_t height, int64_t width, int64_t depth) {
   return room_for(width, depth) + room_for(height + kRows, depth) + kRows * kBlockDepth;
 }
 
+int64_t rounded_kept(const Matmul& job) {
+  const Kept kept(job);
+  const int64_t end = kept.stretches * kBlockDepth;
+  return job.transposed ? kept.b_at(end, 0) : kept.a_words_at(end, 0);
+}
+
 void multiply_rounded(const Matmul& job, const Block<float>& block) {
   const Range rows = block.rows, columns = block.columns, span = block.span;
   if (rows.size() == 0) return;
-  float* b_units = block.scratch;
-  float* a_units = b_units + room_for(columns.size(), span.size());
-  auto* b_words = reinterpret_cast<int32_t*>(b_units + round_up(columns.size(), kPanel));
+  const Kept kept(job);
+  const bool keeps_a = block.kept && !job.transposed, keeps_b = block.kept && job.transposed;
+  float* a_units = block.scratch + room_for(columns.size(), span.size());
   auto* a_words = reinterpret_cast<int32_t*>(a_units + round_up(rows.size() + kRows, kPanel));
   Tile tile;
   tile.stride = job.out.cols;
@@ -185,28 +216,34 @@ void multiply_rounded(const Matmul& job, const Block<float>& block) {
     tile.words = words_for(depth);
     tile.addend_stride = k == span.begin && block.addend.rows == 1 ? 0 : tile.stride;
     const float* base = k == span.begin ? block.addend.as<float>() : block.out;
-    round_columns([&](int64_t at) { return job.b_row<float>(k + at) + columns.begin; }, depth,
-                  columns.size(), b_words, b_units);
+    float* b_units = keeps_b ? block.kept + kept.b_at(k, columns.begin) : block.scratch;
+    auto* b_words = reinterpret_cast<int32_t*>(b_units + round_up(columns.size(), kPanel));
+    if (!(keeps_b && block.is_filled)) {
+      round_columns([&](int64_t at) { return job.b_row<float>(k + at) + columns.begin; }, depth,
+                    columns.size(), b_words, b_units);
+    }
     if (job.transposed) {
       round_columns([&](int64_t at) { return job.a.row<float>(k + at) + rows.begin; }, depth,
                     rows.size(), a_words, a_units);
     }
     for (int64_t row = rows.begin; row < rows.end; row += kRows) {
       tile.rows = lesser<int64_t>(kRows, rows.end - row);
-      const float* sources[kRows];
-      for (int r = 0; r < kRows; ++r) {
-        const int64_t own = lesser(row + r, rows.end - 1), at = own - rows.begin;
-        if (job.transposed) {
+      if (job.transposed) {
+        for (int r = 0; r < kRows; ++r) {
+          const int64_t at = lesser(row + r, rows.end - 1) - rows.begin;
           tile.a[r] = a_words + at / kPanel * (tile.words + 1) * kPanel + at % kPanel;
-        } else {
-          sources[r] = job.a_row<float>(own) + k;
-          tile.a[r] = a_words + r * (kBlockDepth / 2);
-          prefetch(job.a_row<float>(lesser(own + kRows, job.out.rows - 1)) + k,
-                   depth * sizeof(float));
         }
+        tile.a_units = a_units + row - rows.begin;
+      } else {
+        float* units = keeps_a ? block.kept + kept.a_units_at(k, row) : a_units;
+        auto* words =
+            keeps_a ? reinterpret_cast<int32_t*>(block.kept) + kept.a_words_at(k, row) : a_words;
+        if (!(keeps_a && block.is_filled))
+          round_tile_rows(job, row, tile.rows, k, depth, words, units);
+        for (int r = 0; r < kRows; ++r)
+          tile.a[r] = words + lesser(r, tile.rows - 1) * (kBlockDepth / 2);
+        tile.a_units = units;
       }
-      if (!job.transposed) round_rows(sources, depth, a_words, a_units);
-      tile.a_units = a_units + (job.transposed ? row - rows.begin : 0);
       for (int64_t c = 0; c < columns.size(); c += kPanel) {
         tile.columns = lesser(kPanel, columns.size() - c);
         tile.panel = b_words + c * (tile.words + 1);
@@ -214,6 +251,11 @@ void multiply_rounded(const Matmul& job, const Block<float>& block) {
         tile.addend = base ? base + row * tile.addend_stride + columns.begin + c : nullptr;
         tile.out = block.out + row * tile.stride + columns.begin + c;
         for (int r = 0; r < tile.rows; ++r) __builtin_prefetch(tile.out + r * tile.stride, 1);
+        if (keeps_a) {  // the next tile's rows, a part with each panel
+          constexpr int64_t kTileWords = kRows * kBlockDepth / 2;
+          const int64_t part = ceil_div(kTileWords * kPanel, columns.size());
+          prefetch(tile.a[0] + kTileWords + c / kPanel * part, part * sizeof(int32_t));
+        }
         job.transposed ? multiply_tile<kPanel>(tile) : multiply_tile<1>(tile);
       }
     }

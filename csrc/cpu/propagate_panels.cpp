@@ -326,7 +326,7 @@ void sum_panels(const Context& context, const LayerSum& job) {
 
 bool propagate_panels(const Context& context, const LayerSum& job) {
   constexpr int64_t kFewestColumns = 16, kFewestGathers = 4;  // of each copied row
-  constexpr int64_t kSmallTableBytes = 6 << 20, kMostPanelBytes = 24 << 20;
+  constexpr int64_t kSmallTableBytes = 10 << 20, kMostPanelBytes = 24 << 20;
   const LayerSum::Side &first = job.sides.front(), &last = job.sides.back();
   const int64_t width = first.table.cols, count = job.sides.size();
   if (first.table.dtype != DType::kFloat32 || width == 0) return false;

@@ -13,6 +13,7 @@ from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.settings import Settings, bounded
 from mmrec_fast.ops.dense import linear
+from mmrec_fast.ops.rounding import frozen
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Projection(nn.Module):
 
     def __init__(self, modality: Modality, width: int) -> None:
         super().__init__()
-        self.register_buffer("features", modality.features.float(), persistent=False)
+        self.register_buffer("features", frozen(modality.features.float()), persistent=False)
         self.linear = nn.Linear(self.features.shape[1], width)
 
     def forward(self, items: Tensor | None = None) -> Tensor:

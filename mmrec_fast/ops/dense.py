@@ -8,7 +8,7 @@ from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.ops.library import Backward, define
-from mmrec_fast.ops.rounding import is_rounding
+from mmrec_fast.ops.rounding import is_rounding, kept_form
 
 
 def matmul(
@@ -29,17 +29,10 @@ def matmul(
         height = a.shape[1] if transposed else len(a if rows is None else rows)
         out = empty((height, b.shape[1]), a.dtype, a.device)
     if not native.backend_for(a.device).is_cuda:
-        native.run(
-            "matmul",
-            a.device,
-            a.contiguous(),
-            transposed,
-            b.contiguous(),
-            rows,
-            addend,
-            out,
-            is_rounding.get(),
-        )
+        rounds = is_rounding.get()
+        kept = kept_form(b if transposed else a, transposed) if rounds and rows is None else None
+        inputs = (a.contiguous(), transposed, b.contiguous(), rows, addend)
+        native.run("matmul", a.device, *inputs, out, rounds, kept)
         return out
     if rows is not None:
         a, b = (a, b[rows]) if transposed else (a[rows], b)

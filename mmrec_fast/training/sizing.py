@@ -16,6 +16,7 @@ from mmrec_fast.data.features.neighbors import is_approximate
 from mmrec_fast.evaluation.ranking import RANKS_AT_ONCE
 from mmrec_fast.models.baselines import EASE
 from mmrec_fast.models.content import ContentSettings, NeighborSettings
+from mmrec_fast.ops.rounding import MOST_KEPT_BYTES
 from mmrec_fast.ops.softmax import block_scores
 from mmrec_fast.training.job import Job
 
@@ -80,6 +81,8 @@ def needed_bytes(job: Job) -> int:
         total += _BYTES_PER_NEIGHBOR * items * min(items, settings.neighbors) * len(modalities)
     if job.device.type == "cuda":
         total += sum(modality.features.nbytes for modality in modalities)
+    elif settings.rounded_products and any(model_type.tables_held_per_modality):
+        total += sum(m.features.nbytes for m in modalities if m.features.nbytes <= MOST_KEPT_BYTES)
     scratch = _FIXED_BYTES + _BYTES_PER_RANK * min(50 * users, RANKS_AT_ONCE)
     scratch += _FOLD_IN_BYTES * (width * model_type.output_widths) ** 2
     if getattr(settings, "loss", None) == "softmax":

@@ -8,12 +8,21 @@ from hypothesis import strategies as st
 
 from mmrec_fast._runtime import native
 from mmrec_fast.ops.dense import linear, matmul, transpose
-from mmrec_fast.ops.rounding import rounded_products
+from mmrec_fast.ops.rounding import frozen, kept_form, rounded_products
 from python_tests.helpers import assert_matches, assert_same_function
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (7, 0, 3), (0, 4, 4), (300, 70, 65), (13, 1300, 17), (20, 300, 700)]
+    "shape",
+    [
+        (1, 1, 1),
+        (7, 0, 3),
+        (0, 4, 4),
+        (300, 70, 65),
+        (13, 1300, 17),
+        (20, 300, 700),
+        (1, 9000, 450),
+    ],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_matmul(device, shape, dtype):
@@ -22,6 +31,7 @@ def test_matmul(device, shape, dtype):
     x, y, z = (t.to(device, copy=True) for t in (a, b, c))
     product = a.double() @ b.double()
     assert_matches(matmul(x, y), product)
+    assert_matches(matmul(transpose(x), y, transposed=True), product)
     assert_matches(matmul(transpose(x), y, transposed=True, addend=z, out=z), product + c)
 
 
@@ -61,6 +71,22 @@ def test_a_rounded_product_is_within_its_bound_at_any_scale(isa, m, k, n, transp
     errors = (got - (a.double() @ b.double() + addend)).abs()
     assert (errors <= 5e-4 * a.double().norm(dim=1)[:, None] * b.norm(dim=0) + 1e-18).all()
     assert not torch.equal(got, matmul(a, b, addend=addend))
+
+
+@pytest.mark.parametrize("isa", native.CPU_KERNELS)
+@given(st.integers(24, 1300), st.integers(24, 900), st.integers(24, 70))
+def test_a_frozen_table_is_rounded_once_to_the_same_bits(isa, rows, columns, outputs):
+    table = torch.randn(rows, columns)
+    view = frozen(table)
+    with mock.patch.dict(native.BACKENDS, cpu=native.cpu_backend(isa)), rounded_products():
+        for is_changed in (False, False, True, False):
+            if is_changed:
+                table[-1] += 1
+            weight, grad = torch.randn(columns, outputs), torch.randn(rows, outputs)
+            assert torch.equal(matmul(view, weight), matmul(table, weight))
+            got, expected = (matmul(grad, x, transposed=True) for x in (view, table))
+            assert torch.equal(got, expected)
+            assert kept_form(view, False)[0] == kept_form(view, True)[0] == 1
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])

@@ -224,7 +224,7 @@ def test_some_rows_have_a_second_derivative():
 
 
 @pytest.mark.parametrize("isa", native.CPU_KERNELS)
-@pytest.mark.parametrize("width", [640, 650])
+@pytest.mark.parametrize("width", [1024, 1034])
 def test_tables_too_large_for_a_cache_get_the_bits_of_small_ones(
     isa, width, monkeypatch, set_threads
 ):
