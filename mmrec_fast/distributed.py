@@ -1,8 +1,8 @@
 """All that the processes of one job say to each other, over torch.distributed.
 
-Each process holds a shard of the users, and a copy of everything that belongs to items, unless the
-model lets them share out its columns. The job's
-loss is the sum of the processes' losses, so a copied tensor's gradient is the sum of theirs.
+Each process holds a shard of the users, and a copy of everything that belongs to items. The job's
+loss is the sum of the processes' losses, so a copied tensor's gradient is the sum of theirs. Some
+models share out their tables' columns instead, and then use `join_columns`.
 """
 
 import atexit

@@ -39,7 +39,8 @@ class Ranker(Model):
         super().__init_subclass__(**keywords)
         own = vars(cls)
         cls.by_columns = own.get("by_columns", False)
-        cls.takes_rows = "forward" in own and "rows" in inspect.signature(cls.forward).parameters
+        asks = "forward" in own and "rows" in inspect.signature(cls.forward).parameters
+        cls.takes_rows = asks and cls.ranking_loss is Ranker.ranking_loss
 
     def __init__(self, data: TrainingView, settings: RankerSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)

@@ -1,15 +1,17 @@
 """Layers for sparse products, layer sums and the pruning of their graphs."""
 
+from typing import Any
+
 from torch import Tensor
 
 from mmrec_fast.graph import Graph
 from mmrec_fast.nn.graph_module import GraphModule
+from mmrec_fast.ops.products import spmm
 from mmrec_fast.ops.propagate import (
     LayerWeights,
     layer_weights,
     propagate,
     propagate_bipartite,
-    spmm,
 )
 from mmrec_fast.ops.prune import prune_edges
 from mmrec_fast.ops.sampling import Seed
@@ -57,7 +59,10 @@ class Propagate(_LayerSum):
 
 
 class LightGCN(_LayerSum):
-    """users, items → `propagate_bipartite(graph, users, items, layers, weights)`."""
+    """users, items → `propagate_bipartite(graph, users, items, layers, weights, rows=rows)`."""
 
-    def forward(self, users: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
-        return propagate_bipartite(self.required_graph, users, items, weights=self.weights)
+    def forward(
+        self, users: Tensor, items: Tensor, rows: tuple[Any, Any] = (None, None)
+    ) -> tuple[Tensor, Tensor]:
+        graph = self.required_graph
+        return propagate_bipartite(graph, users, items, weights=self.weights, rows=rows)

@@ -7,7 +7,8 @@ from mmrec_fast.ops.faults import check_faults
 from mmrec_fast.ops.gat import gat
 from mmrec_fast.ops.knn import knn, knn_graph
 from mmrec_fast.ops.normalize import add_normalized, normalize
-from mmrec_fast.ops.propagate import propagate, propagate_bipartite, spmm
+from mmrec_fast.ops.products import spmm
+from mmrec_fast.ops.propagate import propagate, propagate_bipartite
 from mmrec_fast.ops.prune import prune_edges
 from mmrec_fast.ops.sampling import sample_negatives, sample_neighbors
 from mmrec_fast.ops.softmax import softmax_loss

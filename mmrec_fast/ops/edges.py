@@ -7,7 +7,7 @@ from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.ops.library import Backward, define
-from mmrec_fast.ops.propagate import sddmm_op
+from mmrec_fast.ops.products import sddmm_op
 
 
 def sddmm(graph: Graph, left: Tensor, right: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Sparse products and layer sums.
+"""Layer sums: several sparse products in turn, and the weighted sum of their results.
 
 The gradient of a layer sum is the same sum over the transpose, so no table is saved for it.
 """
@@ -14,75 +14,18 @@ from torch import Tensor
 from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
-from mmrec_fast.graph import Graph, both_ways, require_graph
+from mmrec_fast.graph import Graph, both_ways
 from mmrec_fast.ops.library import Backward, any_transformed, define
+from mmrec_fast.ops.products import (
+    readable,
+    transformed_product,
+    transposed_structure,
+    weighted_product,
+    with_edge_weights,
+)
 from mmrec_fast.ops.rounding import is_rounding
 
 LayerWeights = Sequence[float] | Tensor | None
-
-
-def _readable(x: Tensor) -> Tensor:
-    """The CUDA kernels gather half-precision rows as they are; the CPU's take a widened copy."""
-    if x.itemsize == 2 and not native.backend_for(x.device).is_cuda:
-        x = x.to(checks.sum_dtype(x.dtype))
-    return x.contiguous()
-
-
-def _transposed(structure: Sequence[Tensor]) -> list[Tensor]:
-    own, transposed = both_ways(structure)
-    return transposed + own
-
-
-def _spmm(structure: Sequence[Tensor], weights: Tensor, t_weights: Tensor, x: Tensor) -> Tensor:
-    table = _readable(x)
-    out = empty((len(structure[0]) - 1, x.shape[1]), table.dtype, x.device)
-    native.run("spmm", x.device, both_ways(structure)[0], weights, table, out, is_rounding.get())
-    return checks.cast(out, x.dtype)
-
-
-def _spmm_backward(
-    grad: Tensor,
-    *,
-    structure: Sequence[Tensor],
-    weights: Tensor,
-    t_weights: Tensor,
-    x: Tensor,
-    needs_grad: dict[str, bool],
-) -> dict[str, Tensor]:
-    grads = {}
-    if needs_grad["weights"]:
-        grads["weights"] = sddmm_op(structure, None, grad.to(weights.dtype), x.to(weights.dtype))
-    if needs_grad["x"]:
-        grads["x"] = _spmm_op(_transposed(structure), t_weights, weights, grad)
-    return grads
-
-
-def _sddmm(
-    structure: Sequence[Tensor], edge_numbers: Tensor | None, left: Tensor, right: Tensor
-) -> Tensor:
-    """Only the gradient needs `edge_numbers`, which are `Graph._transposed_edge_numbers`."""
-    graph, out = both_ways(structure)[0], empty(structure[1].shape, left.dtype, left.device)
-    native.run("sddmm", left.device, graph, None, None, left.contiguous(), right.contiguous(), out)
-    return out
-
-
-def _sddmm_backward(
-    grad: Tensor,
-    *,
-    structure: Sequence[Tensor],
-    edge_numbers: Tensor | None,
-    left: Tensor,
-    right: Tensor,
-    needs_grad: dict[str, bool],
-) -> dict[str, Tensor]:
-    if edge_numbers is None:
-        raise NotImplementedError("mmrec-fast has no second derivative of a graph's values")
-    weights, t_weights, grads = grad.contiguous(), take(grad, edge_numbers), {}
-    if needs_grad["left"]:
-        grads["left"] = _spmm_op(structure, weights, t_weights, right)
-    if needs_grad["right"]:
-        grads["right"] = _spmm_op(_transposed(structure), t_weights, weights, left)
-    return grads
 
 
 def _layer_sums(
@@ -98,7 +41,7 @@ def _layer_sums(
     A side's result has only its ascending `rows`. With `tables_have_rows`, its table has only those
     instead, and counts as zero elsewhere.
     """
-    dtype, tables = tables[0].dtype, [*map(_readable, tables)]
+    dtype, tables = tables[0].dtype, [*map(readable, tables)]
     shapes = _result_shapes(structure, tables[0], rows, tables_have_rows)[: len(tables)]
     outs = [empty(shape, tables[0].dtype, tables[0].device) for shape in shapes]
     sides = [*map(list, zip(both_ways(structure), edge_weights, tables, outs, rows, strict=False))]
@@ -155,7 +98,9 @@ def _propagate_backward(
     t_weights: Tensor,
     layer_weights: Sequence[float],
 ) -> dict[str, Tensor]:
-    return {"x": _propagate_op(_transposed(structure), t_weights, weights, layer_weights, grad)}
+    return {
+        "x": _propagate_op(transposed_structure(structure), t_weights, weights, layer_weights, grad)
+    }
 
 
 def _bipartite_backward(
@@ -188,18 +133,6 @@ def _fake_bipartite(
     return tuple(users.new_empty(shape) for shape in shapes)
 
 
-_spmm_op = define(
-    "spmm",
-    _spmm,
-    fake=lambda structure, x: x.new_empty(structure[0].shape[0] - 1, x.shape[1]),
-    backward=Backward(_spmm_backward, only_for={"x": "weights"}),
-)
-sddmm_op = define(
-    "sddmm",
-    _sddmm,
-    fake=lambda structure, left: left.new_empty(structure[1].shape),
-    backward=Backward(_sddmm_backward),
-)
 _propagate_op = define(
     "propagate",
     _propagate,
@@ -243,47 +176,6 @@ def layer_weights(layers: int | None, weights: LayerWeights) -> list[float] | Te
     return weights  # type: ignore[return-value]
 
 
-class _TransformedProduct(torch.autograd.Function):
-    """graph @ x under forward-mode derivatives and `torch.func`. It is linear in x, so every rule is
-    one more product."""
-
-    @staticmethod
-    def forward(graph: Graph, x: Tensor) -> Tensor:
-        return spmm(graph, x.detach())
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
-        ctx.graph = inputs[0]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
-        return None, _TransformedProduct.apply(ctx.graph.T, grad)
-
-    @staticmethod
-    def jvp(ctx: Any, _: None, tangent: Tensor) -> Tensor:
-        return _TransformedProduct.apply(ctx.graph, tangent)
-
-    @staticmethod
-    def vmap(info: Any, in_dims: tuple, graph: Graph, x: Tensor) -> tuple[Tensor, int]:
-        """Columns are independent, so the batch becomes more columns."""
-        x = x.movedim(in_dims[1], 1)
-        return _TransformedProduct.apply(graph, x.flatten(1)).unflatten(1, x.shape[1:]), 1
-
-
-def _transformed_product(graph: Graph, x: Tensor) -> Tensor:
-    values = graph._storage.values
-    if graph.requires_grad or graph.shard or (values is not None and any_transformed([values])):
-        raise NotImplementedError(
-            "forward-mode derivatives and torch.func need a graph with fixed values, in one process"
-        )
-    return _TransformedProduct.apply(graph, x)
-
-
-def _product(graph: Graph, edge_weights: tuple[Tensor, ...], x: Tensor) -> Tensor:
-    out = _spmm_op(graph._structure(), *edge_weights, x)
-    return graph.group.all_reduce(out) if graph.transposed else out
-
-
 def _sum_layers(
     graph: Graph,
     tables: list[Tensor],
@@ -293,7 +185,7 @@ def _sum_layers(
     dtype = tables[0].dtype
     wide = checks.sum_dtype(dtype)
     if any_transformed(tables if isinstance(weights, list) else [*tables, weights]):
-        products = [partial(_transformed_product, side) for side in (graph, graph.T)]
+        products = [partial(transformed_product, side) for side in (graph, graph.T)]
     else:
         edge_weights = graph._weights_both_ways(wide)
         fixed = isinstance(weights, list) and not edge_weights[0].requires_grad
@@ -302,8 +194,8 @@ def _sum_layers(
                 return [_propagate_op(graph._structure(), *edge_weights, weights, *tables)]
             return _fused_bipartite(graph, edge_weights, [*weights], tables, rows)
         products = [
-            partial(_product, graph, edge_weights),
-            partial(_product, graph.T, edge_weights[::-1]),
+            partial(weighted_product, graph, edge_weights),
+            partial(weighted_product, graph.T, edge_weights[::-1]),
         ]
 
     # One product at a time. The gradient of a learned edge or layer weight needs each layer's table,
@@ -355,20 +247,6 @@ def _checked_rows(graph: Graph, rows: Any) -> list[Tensor | None]:
     ]
 
 
-def _weighted(graph: Graph, edge_weights: Tensor | None) -> Graph:
-    require_graph("graph", graph)
-    return graph if edge_weights is None else graph.with_weights(edge_weights)
-
-
-def spmm(graph: Graph, x: Tensor, *, edge_weights: Tensor | None = None) -> Tensor:
-    """graph @ x. `edge_weights`, in the order of `graph.edges()`, replace the graph's own."""
-    graph = _weighted(graph, edge_weights)
-    checks.table("x", x, rows=graph.shape[1], device=graph.device)
-    if any_transformed([x]):
-        return _transformed_product(graph, x)
-    return _product(graph, graph._weights_both_ways(checks.sum_dtype(x.dtype)), x)
-
-
 def propagate(
     graph: Graph,
     x: Tensor,
@@ -381,7 +259,7 @@ def propagate(
 
     L is `layers`; without it, it follows from `weights`, or else is 2. `edge_weights` is as in `spmm`.
     """
-    graph = _weighted(graph, edge_weights)
+    graph = with_edge_weights(graph, edge_weights)
     if graph.shape[0] != graph.shape[1]:
         raise ValueError(
             f"propagate needs a square graph, got shape {graph.shape}. "
@@ -406,7 +284,7 @@ def propagate_bipartite(
     `rows` is the users and the items whose results are wanted, with None for all of a side. The CPU
     then computes no others, and its backward pass starts from these alone.
     """
-    graph = _weighted(graph, edge_weights)
+    graph = with_edge_weights(graph, edge_weights)
     checks.table("users", users, rows=graph.shape[0], device=graph.device)
     checks.table("items", items, rows=graph.shape[1], width=users.shape[1], device=graph.device)
     dtype = checks.common_dtype("users and items", users, items)
