@@ -34,9 +34,9 @@ def calls(path, folder):
         return lambda: subprocess.run(line, check=True, capture_output=True)
 
     return {
-        "its products alone, by torch": lambda: (rec.item_embeddings @ rec.user_embeddings[7]).topk(
-            10
-        ),
+        "torch: one product and `topk`, with no mask or terms": lambda: (
+            rec.item_embeddings @ rec.user_embeddings[7]
+        ).topk(10),
         "`recommend`, one user": lambda: rec.recommend(user),
         "with `allow` of a tenth of the items": lambda: rec.recommend(user, allow=tenth),
         "with `diversity`": lambda: rec.recommend(user, diversity=0.3),
