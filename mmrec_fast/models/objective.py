@@ -100,7 +100,8 @@ class Objective(GraphModule):
 
     def forward(self, output: Output, batch: Tensor, seed: Tensor, rows: Rows = ALL_ROWS) -> Tensor:
         user_count, item_count = self.required_graph.shape
-        user_rows = rows.users if len(output.users) < user_count else None
+        user_rows = _rows_held(output.users, rows.users, user_count)
+        item_rows = _rows_held(output.items, rows.items, item_count)
         if not output.modal_weight:
             output = output._replace(modal=())
         if self.settings.loss == "softmax":
@@ -108,10 +109,10 @@ class Objective(GraphModule):
         batch = batch.clone()
         if user_rows is not None:
             batch[0] = _places(batch[0], user_rows, user_count)
-        if rows.items is not None and len(output.items) < item_count:
-            batch[1::2] = _places(batch[1::2], rows.items, item_count)
+        if item_rows is not None:
+            batch[1::2] = _places(batch[1::2], item_rows, item_count)
             modal = [
-                m(rows.items) if isinstance(m, Projection) else rows.of_items(m)
+                m(item_rows) if isinstance(m, Projection) else rows.of_items(m)
                 for m in output.modal
             ]
             output = output._replace(modal=modal)
@@ -174,6 +175,18 @@ def binary_cross_entropy(scores: Tensor, labels: Tensor) -> Tensor:
     """The mean, which is 0 for the empty batch that one of several processes may get."""
     total = binary_cross_entropy_with_logits(scores, labels.to(scores.dtype), reduction="sum")
     return total / max(1, len(labels))
+
+
+def _rows_held(table: Tensor, wanted: Tensor | None, count: int) -> Tensor | None:
+    """The rows that a table of an `Output` has, or None if it has all `count`."""
+    if wanted is None or len(table) >= count:
+        return None
+    if len(table) != len(wanted):
+        raise ValueError(
+            f"forward must return the {len(wanted):,} rows that it was asked for, or all {count:,}, "
+            f"got a table of {len(table):,}"
+        )
+    return wanted
 
 
 def _distinct(numbers: Tensor, count: int) -> Tensor:

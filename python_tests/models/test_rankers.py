@@ -121,6 +121,15 @@ def test_a_subclass_gets_whole_tables_unless_it_asks_for_rows(data):
     assert not Watching.by_columns
 
 
+def test_a_table_of_other_rows_than_were_asked_for_is_refused(data):
+    class OneTooMany(Ranker):
+        def forward(self, rows=None):
+            return mf.models.Output(self.users.weight[: len(rows.users) + 1], self.items.weight)
+
+    with pytest.raises(ValueError, match="rows that it was asked for"):
+        mf.fit(OneTooMany, data, batch_size=16)
+
+
 def test_a_loss_has_its_whole_gradient_outside_a_trainer(data):
     """A trainer adds the gradients of looked-up rows itself."""
     ours, expected = (trainer_for(data, torch.device("cpu"), "bpr l2=1") for _ in range(2))

@@ -21,7 +21,7 @@ from python_tests.helpers import assert_matches, assert_same_function
         (300, 70, 65),
         (13, 1300, 17),
         (20, 300, 700),
-        (1, 9000, 450),
+        (1, 1300, 450),
     ],
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -22,8 +22,9 @@ def shuffles_of_the_cpu(monkeypatch):
 
 def assert_trains_as_on_the_cpu(name, device):
     settings = settings_of(name) | {"epochs": 4}
-    got = mf.fit(name, dataset(), device=device, **settings)
-    expected = mf.fit(name, dataset(), device="cpu", distributed=False, **settings)
+    model = name.split()[0]
+    got = mf.fit(model, dataset(), device=device, **settings)
+    expected = mf.fit(model, dataset(), device="cpu", distributed=False, **settings)
     if name == "crmman":  # its dropout is torch's
         assert losses(got) == pytest.approx(losses(expected), rel=0.05)
         return
