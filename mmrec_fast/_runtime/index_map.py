@@ -38,7 +38,7 @@ class IndexMap:
     @cached_property
     def positions(self) -> Tensor:
         """For each number below `total`, its position in the subset, or -1."""
-        return torch.full((self.total,), -1).index_copy_(0, self.numbers, torch.arange(len(self)))
+        return positions_in(self.numbers, self.total)
 
     def mask(self) -> Tensor:
         return self.positions >= 0
@@ -57,6 +57,12 @@ class IndexMap:
             return rows
         table = rows.new_zeros(self.total, *rows.shape[1:])
         return table.index_copy_(0, self.numbers.to(rows.device), rows)
+
+
+def positions_in(numbers: Tensor, total: int) -> Tensor:
+    """For each number below `total`, its position in `numbers`, or -1. It works on any device."""
+    order = torch.arange(len(numbers), device=numbers.device)
+    return numbers.new_full((total,), -1).index_copy_(0, numbers, order)
 
 
 def renumber(

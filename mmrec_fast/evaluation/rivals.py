@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mmrec_fast._runtime import native
 from mmrec_fast.graph import Graph
+from mmrec_fast.graph.storage import indptr_of
 from mmrec_fast.ops import topk
 
 _SPARE_RIVALS = 12  # beyond k, since some will have fallen
@@ -32,7 +33,7 @@ class Rivals:
         self.users, self.train, self.k = users, train, k
         self.owners, targets = held_out.edges_of(users)
         self.targets = targets.int()
-        self.target_bounds = torch.searchsorted(self.owners, torch.arange(len(users) + 1)).int()
+        self.target_bounds = indptr_of(self.owners, len(users))
         self.rivals = torch.full((len(users), k + _SPARE_RIVALS), -1, dtype=torch.int32)
 
     def _is_beaten(self, queries: Tensor, items: Tensor) -> Tensor:

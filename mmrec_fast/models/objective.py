@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.index_map import positions_in
 from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.training_view import TrainingView
@@ -108,9 +109,9 @@ class Objective(GraphModule):
             return self._softmax(output, batch[0], seed, user_rows)
         batch = batch.clone()
         if user_rows is not None:
-            batch[0] = _places(batch[0], user_rows, user_count)
+            batch[0] = take(positions_in(user_rows, user_count), batch[0])
         if item_rows is not None:
-            batch[1::2] = _places(batch[1::2], item_rows, item_count)
+            batch[1::2] = take(positions_in(item_rows, item_count), batch[1::2])
             modal = [
                 m(item_rows) if isinstance(m, Projection) else rows.of_items(m)
                 for m in output.modal
@@ -192,12 +193,6 @@ def _rows_held(table: Tensor, wanted: Tensor | None, count: int) -> Tensor | Non
 def _distinct(numbers: Tensor, count: int) -> Tensor:
     """`numbers.unique()` without its sort, for numbers below `count`."""
     return numbers.new_zeros(count, dtype=torch.bool).index_fill_(0, numbers, True).nonzero()[:, 0]
-
-
-def _places(numbers: Tensor, rows: Tensor, count: int) -> Tensor:
-    """Where each of `numbers` is in `rows`, which has them all."""
-    order = torch.arange(len(rows), device=rows.device)
-    return take(rows.new_empty(count).index_copy_(0, rows, order), numbers)
 
 
 def _lacks_an_item(data: Dataset) -> Tensor:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import checks, native
+from mmrec_fast._runtime.index_map import positions_in
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.graph import Graph, both_ways, require_graph
 from mmrec_fast.ops.dense import matmul, transpose
@@ -248,11 +249,10 @@ def draw_candidates(graph: Graph, count: int, seed: Seed) -> tuple[Tensor, Tenso
 
 def _places(rows: Tensor, users: Tensor, count: int) -> Tensor:
     """Each of `count` users' place in `rows`, or -1."""
-    order = torch.arange(len(rows), device=rows.device)
-    places = rows.new_full((count,), -1).index_copy_(0, rows, order)
+    places = positions_in(rows, count)
     if rows.is_cpu and not torch.compiler.is_compiling():
         checks.in_range("users", users, count)
-        if not torch.equal(places[rows], order) or (places[users] < 0).any():
+        if not torch.equal(places[rows], torch.arange(len(rows))) or (places[users] < 0).any():
             raise ValueError("rows must be distinct, and include all of users")
     return places
 

@@ -118,7 +118,7 @@ class Trainer:
                 average.lerp_(self.parameters[name], share)
 
     def _loss(self, batch: Tensor) -> tuple[Loss, Tensor | int]:
-        """And the number of terms that it is the mean of."""
+        """The batch's loss, and the number of terms that it is the mean of."""
         return self.model.loss(batch, self.seed), self.model.terms(batch)
 
     def _backward(self, loss: Tensor, terms: Tensor | int) -> None:
