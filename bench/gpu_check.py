@@ -77,6 +77,7 @@ def main() -> bool:
 
         wheels = sorted(options.wheels.resolve().glob("*.whl")) if options.wheels else []
         install = ["install", "--no-build-isolation", "--no-deps", "--no-index", "--target", site]
+        install.append("--ignore-requires-python")  # a GPU image comes with its own Python
         if not step("build", [sys.executable, "-m", "pip", *install, ".", *wheels], BUILD_SECONDS):
             return False
         # The GPU tests skip where they cannot run, which must not pass for success.

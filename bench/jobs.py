@@ -89,8 +89,6 @@ def trainer_for(job, contender, device):
         pytest.skip("PyG has no such model")
     if contender == DENSE and name != "lattice":
         pytest.skip("only LATTICE has a dense form")
-    if contender == "PyG" or (contender == PLAIN and name == "crmman"):
-        pytest.importorskip("torch_geometric")
     kind = MODELS[name]
     data = dataset(job.size, job.image_width, job.text_width, kind.protocols[0] == "ratings")
     settings = kind.settings_type.build(

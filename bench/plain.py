@@ -12,6 +12,7 @@ from bench.cases import block_rows, vectorised_sampler
 from mmrec_fast import ops
 from mmrec_fast.models import MODELS
 from mmrec_fast.training.trainer import Trainer
+from python_tests.helpers import import_pyg
 from python_tests.plain_ops import on_plain_ops
 
 
@@ -88,8 +89,6 @@ class PyGLightGCN(PlainTrainer):
     """PyG's own model and loss, on a CSR matrix that is normalised once: its fastest form."""
 
     def __init__(self, model_type, view, settings, device):
-        from torch_geometric.nn import LightGCN
-
         super().__init__(model_type, view, settings, device)
         s, graph = self.settings, self.model.graph
         rows, cols = graph.edges()
@@ -98,7 +97,7 @@ class PyGLightGCN(PlainTrainer):
         self.matrix = torch.sparse_coo_tensor(
             *both, (nodes, nodes), check_invariants=True
         ).to_sparse_csr()
-        self.net = LightGCN(nodes, s.width, s.layers, normalize=False).to(device)
+        self.net = import_pyg("nn").LightGCN(nodes, s.width, s.layers, normalize=False).to(device)
         self.adam = torch.optim.Adam(self.net.parameters(), s.table_learning_rate, fused=True)
 
     def train_epoch(self, epoch, after_step=lambda: None):
@@ -115,12 +114,10 @@ class PyGLightGCN(PlainTrainer):
 
 class PyGAttention(torch.nn.Module):
     def __init__(self, ours):
-        from torch_geometric.nn import GATConv
-
         super().__init__()
         _, heads, width = ours.att_src.shape
         options = {"concat": ours.concat, "dropout": ours.dropout, "add_self_loops": False}
-        self.conv = GATConv(ours.lin.in_features, width, heads, **options)
+        self.conv = import_pyg("nn").GATConv(ours.lin.in_features, width, heads, **options)
         self.conv.load_state_dict(ours.state_dict())
         self.register_buffer("edges", torch.stack(ours.graph.edges()[::-1]), persistent=False)
 

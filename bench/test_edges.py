@@ -1,9 +1,9 @@
-import pytest
 import torch
 
 import mmrec_fast as mf
 from bench.cases import OURS, Size, tables
 from python_tests import plain_ops
+from python_tests.helpers import import_pyg
 
 JOB = "attention along edges: sddmm, edge_softmax and a weighted product"
 CONTENDERS = [OURS, "torch CSR", "PyG"]
@@ -26,7 +26,7 @@ def test_edges(race, case, contender, device):
 
     def with_pyg():
         utils, messages = (
-            pytest.importorskip("torch_geometric.utils"),
+            import_pyg("utils"),
             items.index_select(0, columns),
         )
         scores = (users.index_select(0, rows) * messages).sum(1)

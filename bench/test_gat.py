@@ -1,12 +1,12 @@
 import csv
 from typing import NamedTuple
 
-import pytest
 import torch
 
 import mmrec_fast as mf
 from bench.cases import OURS, tables
 from mmrec_fast.data.features.co_occurrence import entity_graph
+from python_tests.helpers import import_pyg
 
 
 class Case(NamedTuple):
@@ -64,7 +64,7 @@ def test_gat(race, case, contender, device, request):
     )
     inputs = [x.requires_grad_()]
     if contender != OURS:
-        conv = pytest.importorskip("torch_geometric.nn").GATConv
+        conv = import_pyg("nn").GATConv
         layer = conv(case.width, case.head_width, add_self_loops=False, **options).to(device)
         layer.load_state_dict(ours.state_dict())
         inputs.append(torch.stack(ours.graph.edges()[::-1]))  # the self-loops are added once

@@ -165,7 +165,7 @@ def init_process_group(on_gpus: bool) -> ProcessGroup:
     with _communicating("cannot set up the process group"):
         if not dist.is_initialized():
             dist.init_process_group("gloo")
-            atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+            atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
         return ProcessGroup(dist.get_rank(), dist.get_world_size(), dist.new_group(backend=backend))
 
 

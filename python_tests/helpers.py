@@ -19,6 +19,14 @@ TOLERANCES = {
 DTYPES = list(TOLERANCES)
 
 
+def import_pyg(module):
+    """A module of PyG, or the test is skipped. PyG 2.8 scripts a few helpers as it loads, and torch
+    2.16 has no `torch.jit.script`, so there they stay plain Python."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.jit, "script", lambda code: code, raising=False)
+        return pytest.importorskip(f"torch_geometric.{module}")
+
+
 def assert_matches(got, expected, dtype=None):
     assert got.shape == expected.shape
     scale = float(expected.detach().abs().max()) if expected.numel() else 0

@@ -10,6 +10,7 @@ from python_tests.helpers import (
     assert_same_function,
     graph_and_twin,
     hub_graph,
+    import_pyg,
     random_graph,
 )
 
@@ -109,9 +110,7 @@ def test_gradcheck(device):
 
 @pytest.mark.parametrize("concat", [True, False])
 def test_the_layer_is_pygs(real_device, concat):
-    theirs = (
-        pytest.importorskip("torch_geometric.nn").GATConv(7, 5, heads=3, concat=concat).double()
-    )
+    theirs = import_pyg("nn").GATConv(7, 5, heads=3, concat=concat).double()
     torch.nn.init.normal_(theirs.bias)
     graph, _ = random_graph(20, 20, 70, "cpu")
     ours = mf.nn.GraphAttention(graph, 7, 5, heads=3, concat=concat).double().to(real_device)
@@ -146,7 +145,7 @@ def test_an_edge_index_runs_from_source_to_target():
 
 
 def test_edges_given_at_the_call_are_used_as_pyg_uses_them():
-    conv = pytest.importorskip("torch_geometric.nn").GATConv(4, 3, heads=2)
+    conv = import_pyg("nn").GATConv(4, 3, heads=2)
     layer = mf.nn.GraphAttention(mf.Graph.from_edges([0], [1], (9, 9), norm=None), 4, 3, heads=2)
     layer.load_state_dict(conv.state_dict())
     x, edge_index = torch.randn(9, 4), torch.randint(9, (2, 30)).unique(dim=1)
