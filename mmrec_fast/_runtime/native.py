@@ -82,8 +82,11 @@ class CudaBackend(Backend):
     is_cuda = True
 
     def run(self, kernel: str, device: torch.device, *arguments: Any) -> Any:
-        with torch.cuda.device(device):
-            return self._run(kernel, device, torch.cuda.current_stream().cuda_stream, arguments)
+        current = torch.cuda.current_device()
+        if device.index not in (None, current):
+            with torch.cuda.device(device):
+                return self.run(kernel, device, *arguments)
+        return self._run(kernel, device, torch.cuda.current_stream(current).cuda_stream, arguments)
 
 
 def cpu_backend(name: str | None = None) -> Backend:

@@ -8,7 +8,7 @@ from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.ops.library import Backward, define
-from mmrec_fast.ops.rounding import is_rounding, kept_form
+from mmrec_fast.ops.rounding import bfloat16_form, is_rounding, kept_form, rounding_pays_on_gpu
 
 
 def matmul(
@@ -36,8 +36,20 @@ def matmul(
         return out
     if rows is not None:
         a, b = (a, b[rows]) if transposed else (a[rows], b)
+    if is_rounding.get() and rounding_pays_on_gpu(a, b, out):
+        a, b = bfloat16_form(a), bfloat16_form(b)
+        product = torch.mm(
+            a.T if transposed else a,
+            b,
+            out_dtype=out.dtype,
+            out=out if addend is None else torch.empty_like(out),
+        )
+        return out if addend is None else torch.add(product, addend, out=out)
     a = a.T if transposed else a
-    return torch.mm(a, b, out=out) if addend is None else torch.addmm(addend, a, b, out=out)
+    if addend is None:
+        return torch.mm(a, b, out=out)
+    # cuBLAS adds a vector as it multiplies. A table of one row would first be copied to every row.
+    return torch.addmm(addend if addend is out else addend.squeeze(0), a, b, out=out)
 
 
 def transpose(x: Tensor) -> Tensor:
@@ -50,6 +62,8 @@ def transpose(x: Tensor) -> Tensor:
 
 
 def column_sums(x: Tensor) -> Tensor:
+    if native.backend_for(x.device).is_cuda:
+        return x.sum(0)
     return matmul(x.new_ones(len(x), 1), x, transposed=True)[0]
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.memory import empty
-from mmrec_fast.ops.dense import column_sums, matmul
+from mmrec_fast.ops.dense import column_sums, matmul, transpose
 from mmrec_fast.ops.library import Backward, define
 
 MOST_MODALITIES = 64  # kMostModalities in csrc/common/modal_attention.h
@@ -32,9 +32,9 @@ def _forward(
     )
     keys, values = [*tanh_keys], [*tables[-modalities:]]  # the kernel applies tanh in place
     for guide, weight, bias, key in zip(
-        tables[:modalities], weights.mT.contiguous(), biases[:, None], keys, strict=True
+        tables[:modalities], weights, biases[:, None], keys, strict=True
     ):
-        matmul(guide, weight, addend=bias, out=key)
+        matmul(guide, transpose(weight), addend=bias, out=key)
     logits = torch.empty_like(shares)
     native.run("modal_attention", device, keys, values, queries, gated, logits, shares, out)
     return out, shares, tanh_keys
@@ -53,7 +53,8 @@ def _gradients(
     modalities, device, grad = len(weights), grad.device, grad.contiguous()
     guides_are_values = len(tables) == modalities
     table_grads = [empty(table.shape, table.dtype, device) for table in tables]
-    weight_grads, partial_sums = torch.zeros_like(weights), []
+    weight_grads = torch.empty_like(weights)
+    partial_sums: list[Tensor] = []
     # A GPU needs many short runs of rows to fill it.
     rows_per_sum = 4 if native.runs_cuda_kernels(device) else 256
 
@@ -65,25 +66,23 @@ def _gradients(
         by_modality = (keys, inputs[-modalities:], key_grads, input_grads[-modalities:])
         by_row = (block_shares, torch.empty_like(block_shares), rows(grad))
         native.run("modal_attention_gradients", device, *by_modality, queries, gated, *by_row, sums)
-        partial_sums.append(sums)
         for key_grad, guide, guide_grad, weight, weight_grad in zip(
             key_grads, inputs, input_grads, weights, weight_grads, strict=False
         ):
-            matmul(key_grad, guide, transposed=True, addend=weight_grad, out=weight_grad)
+            so_far = weight_grad if partial_sums else None
+            matmul(key_grad, guide, transposed=True, addend=so_far, out=weight_grad)
             matmul(
                 key_grad, weight, addend=guide_grad if guides_are_values else None, out=guide_grad
             )
+        partial_sums.append(sums)
 
     if len(grad) <= _ROWS_AT_ONCE:
         add_block(lambda x: x)
     else:
         for first in range(0, len(grad), _ROWS_AT_ONCE):
             add_block(operator.itemgetter(slice(first, first + _ROWS_AT_ONCE)))
-    return [
-        weight_grads,
-        column_sums(torch.cat(partial_sums)).view(2, *queries.shape),
-        *table_grads,
-    ]
+    sums = torch.cat(partial_sums) if len(partial_sums) > 1 else partial_sums[0]
+    return [weight_grads, column_sums(sums).view(2, *queries.shape), *table_grads]
 
 
 def _backward(

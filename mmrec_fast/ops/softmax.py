@@ -227,10 +227,13 @@ def _popularity(graph: Graph) -> tuple[Tensor, Tensor]:
 
 
 def _remembered_popularity(graph: Graph) -> tuple[Tensor, Tensor]:
-    """A compiled step or a CUDA graph must find the same work in every call, so they remember nothing."""
-    if torch.compiler.is_compiling() or graph.device.type != "cpu":
+    """A compiled step must find the same work in every call, and what a CUDA graph's capture makes
+    holds nothing until it is replayed."""
+    if torch.compiler.is_compiling():
         return _popularity(graph)
     if graph not in _popularities:
+        if graph.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return _popularity(graph)
         _popularities[graph] = _popularity(graph)
     return _popularities[graph]
 

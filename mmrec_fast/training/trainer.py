@@ -91,10 +91,10 @@ class Trainer:
         return math.ceil(self.count / self.step_size)
 
     def step(self, batch: Tensor) -> None:
-        if self.graph_runner:
-            self.graph_runner(self._step, batch)
-        else:
-            with rounded_products(self.settings.rounded_products):
+        with rounded_products(self.settings.rounded_products):
+            if self.graph_runner:
+                self.graph_runner(self._step, batch)
+            else:
                 self._step(batch)
 
     def _step(self, batch: Tensor) -> None:
@@ -108,8 +108,8 @@ class Trainer:
         self._backward(loss, terms)
         self.optimizer.step(self.rate_share)
         self.seed += 1
-        self.sums[0] += loss.detach().double() * terms
-        self.sums[1] += terms
+        self.sums[0].add_(loss.detach().double() * terms)
+        self.sums[1].add_(terms)
         if self.averages:
             # Early on the average is shorter, so that it does not drag the starting weights along.
             self.steps += 1

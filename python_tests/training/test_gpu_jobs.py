@@ -21,7 +21,7 @@ def shuffles_of_the_cpu(monkeypatch):
 
 
 def assert_trains_as_on_the_cpu(name, device):
-    settings = settings_of(name) | {"epochs": 4}
+    settings = settings_of(name) | {"epochs": 4, "rounded_products": False}
     model = name.split()[0]
     got = mf.fit(model, dataset(), device=device, **settings)
     expected = mf.fit(model, dataset(), device="cpu", distributed=False, **settings)
