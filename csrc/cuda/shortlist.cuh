@@ -59,7 +59,7 @@ __device__ __forceinline__ int next_slot(bool wanted, int& count) {
   return slot;
 }
 
-// Every method but `append` starts and ends with the list's memory visible to all lanes.
+// Every method but `put` starts and ends with the list's memory visible to all lanes.
 template <class T>
 struct Shortlist {
   const Search& search;
@@ -75,10 +75,7 @@ struct Shortlist {
     return reinterpret_cast<int*>(store.scores + first)[i];
   }
 
-  // Adds the items of those lanes that want to.
-  __device__ __forceinline__ void append(bool wanted, float my_upper, int32_t my_item) {
-    const int slot = next_slot(wanted, count);
-    if (!wanted) return;
+  __device__ __forceinline__ void put(int slot, float my_upper, int32_t my_item) {
     upper(slot) = my_upper;
     item(slot) = my_item;
   }
@@ -96,9 +93,11 @@ struct Shortlist {
     for (int begin = 0; begin < before; begin += kWarp) {
       const int i = begin + lane;
       const float my_upper = i < before ? upper(i) : NAN;
-      const int32_t my_item = i < before ? item(i) : 0;
+      const bool stays = my_upper >= floor;
+      const int slot = next_slot(stays, count);
+      const int32_t my_item = stays ? item(i) : 0;
       __syncwarp();
-      append(my_upper >= floor, my_upper, my_item);
+      if (stays) put(slot, my_upper, my_item);
     }
     __syncwarp();
     return floor;
@@ -135,7 +134,7 @@ struct Shortlist {
       rows[i] = search.items.row<T>(item(lesser(begin + i, count - 1)));
     }
     double sums[kAtOnce] = {}, dot = 0;
-#pragma unroll 4
+#pragma unroll 2
     for (int c = lane; c < search.items.cols; c += kWarp) {
       const double value = own[c];
 #pragma unroll

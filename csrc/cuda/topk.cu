@@ -15,6 +15,7 @@ namespace {
 constexpr int kPack = 8;
 constexpr int kStretches = 8;
 constexpr int kGroups = kStretches * kWarp;
+static_assert(kGroups == kBlockThreads, "a block bounds one query's groups");
 constexpr int kStepItems = kWarp * kPack;  // what a warp reads with one load a lane
 constexpr int kLoadsInFlight = 4;
 
@@ -179,7 +180,9 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
 #pragma unroll
     for (int c = 0; c < kPack; ++c) {
       const float upper = upper_bound_of(products.values[c], store.error, weights.values[c]);
-      list.append(real && upper >= floor, upper, place * kPack + c);
+      const bool reaches = real && upper >= floor;
+      const int slot = next_slot(reaches, list.count);
+      if (reaches) list.put(slot, upper, place * kPack + c);
     }
     __syncwarp();
     if (list.count > limit) floor = greater(floor, list.make_room(limit));
