@@ -21,6 +21,7 @@ def search():
     queries = torch.randn(20, 70) * torch.logspace(-20, 5, 20)[:, None]
     test_topk.check_topk(queries, torch.randn(2043, 70), 20, CPU, random_edges(20, 2043, 5000))
     test_topk.test_near_ties_that_the_filter_cannot_see(CPU, 1e-5)
+    test_topk.test_all_the_best_items_are_excluded(CPU, 3)
 
 
 def hubs():
