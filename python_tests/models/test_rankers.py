@@ -127,7 +127,7 @@ def test_a_table_of_other_rows_than_were_asked_for_is_refused(data):
             return mf.models.Output(self.users.weight[: len(rows.users) + 1], self.items.weight)
 
     with pytest.raises(ValueError, match="rows that it was asked for"):
-        mf.fit(OneTooMany, data, batch_size=16)
+        mf.fit(OneTooMany, data, batch_size=16, device="cpu")
 
 
 def test_a_loss_has_its_whole_gradient_outside_a_trainer(data):

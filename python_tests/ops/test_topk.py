@@ -41,9 +41,9 @@ def test_queries_in_several_blocks(cuda_like, monkeypatch, picks_rows):
     monkeypatch.setattr(unit_products, "BLOCK_BYTES", 100_000)
     graph, dense = graph_and_twin(random_edges(30, 90, 900), (30, 90), cuda_like)
     queries, items = torch.randn(30, 5), torch.randn(90, 5)
-    rows = torch.randperm(30) if picks_rows else None
+    rows = torch.randperm(30).to(cuda_like) if picks_rows else None
     got = mf.topk(queries.to(cuda_like), items.to(cuda_like), 5, graph, rows=rows)
-    mask = (dense[rows] if picks_rows else dense) > 0
+    mask = (dense[rows.cpu()] if picks_rows else dense) > 0
     assert_same_ranking(got, twins.topk(queries.double(), items.double(), 5, mask))
     assert_same_ranking(mf.knn(items.to(cuda_like), 4), twins.knn(items.double(), 4))
 
