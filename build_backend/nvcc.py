@@ -1,11 +1,11 @@
 """Finds an nvcc that can compile the kernels: the machine's own, or the one in NVIDIA's wheels."""
 
 import ctypes
-import importlib.metadata
 import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -101,13 +101,12 @@ def installed_nvcc() -> Nvcc | None:
 
 
 def wheel_nvcc() -> Nvcc | None:
-    try:
-        root = Path(
-            str(importlib.metadata.distribution("nvidia-cuda-nvcc").locate_file("nvidia/cu13"))
-        )
-    except importlib.metadata.PackageNotFoundError:
-        return None
-    return Nvcc(str(root / "bin" / "nvcc"), root / "lib")
+    """It looks for the file, since in pip's build a search by package name finds this project."""
+    for folder in sys.path:
+        root = Path(folder, "nvidia", "cu13").absolute()
+        if (root / "bin" / "nvcc").is_file():
+            return Nvcc(str(root / "bin" / "nvcc"), root / "lib")
+    return None
 
 
 def wheels_needed() -> list[str]:

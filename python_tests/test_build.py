@@ -74,6 +74,15 @@ def test_another_host_compiler_is_the_cure_and_old_toolkits_skip_blackwell(machi
     assert nvcc.usable_nvcc().architectures() == "75-real;80-real;90"
 
 
+def test_the_wheels_compiler_is_found_only_where_it_is(tmp_path, monkeypatch):
+    root = tmp_path / "build-environment" / "nvidia" / "cu13"
+    (root / "bin").mkdir(parents=True)  # torch's own wheels make this folder too
+    monkeypatch.setattr("sys.path", [str(tmp_path), str(root.parents[1])])
+    assert nvcc.wheel_nvcc() is None
+    (root / "bin" / "nvcc").touch()
+    assert nvcc.wheel_nvcc() == nvcc.Nvcc(str(root / "bin" / "nvcc"), root / "lib")
+
+
 def test_a_mistyped_option_is_refused(machine):
     machine(option="yes")
     with pytest.raises(SystemExit, match="must be auto, 1 or 0"):
