@@ -31,6 +31,7 @@ class EmulatedBackend:
         self.launches = 0
         self.most_loads = 0  # by one thread from one buffer, if the library was built to count them
         self.seed = seed
+        self.multiprocessors = 132
 
     def _start(self):
         runtimes = (
@@ -79,7 +80,7 @@ class EmulatedBackend:
             )
 
         self.seed += 1
-        request = (self.seed, kernel, [*map(pack, arguments)])
+        request = (self.seed, self.multiprocessors, kernel, [*map(pack, arguments)])
         try:
             pickle.dump(request, self.worker.stdin)
             self.worker.stdin.flush()

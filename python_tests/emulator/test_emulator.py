@@ -1,4 +1,4 @@
-"""The emulated tests must fail when the kernels are wrong."""
+"""The emulated tests must fail when the kernels are wrong, and reach the paths of large inputs."""
 
 import re
 import shutil
@@ -10,18 +10,15 @@ import torch
 from mmrec_fast._runtime import native
 from python_tests.emulator.backend import EmulatedBackend
 from python_tests.emulator.build import CSRC, build
-from python_tests.helpers import random_edges
 from python_tests.ops import test_bpr, test_gat, test_propagate, test_softmax, test_topk
 
 CPU = torch.device("cpu")
-BARRIER = re.compile(r"(__syncthreads|__syncwarp)\(\);")
+BARRIER = re.compile(r"(__syncthreads|__syncwarp|wait_copies<[^>]*>)\(\);")
 
 
 def search():
-    queries = torch.randn(20, 70) * torch.logspace(-20, 5, 20)[:, None]
-    test_topk.check_topk(queries, torch.randn(2043, 70), 20, CPU, random_edges(20, 2043, 5000))
-    test_topk.test_near_ties_that_the_filter_cannot_see(CPU, 1e-5)
-    test_topk.test_all_the_best_items_are_excluded(CPU, 3)
+    queries = torch.randn(128, 70) * torch.logspace(-20, 5, 128)[:, None]
+    test_topk.check_topk(queries, torch.randn(1300, 70), 20, CPU)
 
 
 def hubs():
@@ -56,9 +53,8 @@ OFF_BY_ONE = [
     ("rows.cu", "warp_number() < job.count()", "warp_number() <= job.count()"),
     ("bpr.cu", "b >= triples.count", "b > triples.count"),
     ("bpr.cu", "__ffs(hits) - 1", "__ffs(hits)"),
-    ("topk.cu", "query >= search.queries.rows", "query > search.queries.rows"),
-    ("topk.cu", "search.items.rows - 1", "search.items.rows"),
-    ("topk.cu", "real = place < groups.packs", "real = place <= groups.packs"),
+    ("topk.cu", "item < search.items.rows", "item <= search.items.rows"),
+    ("topk.cu", "wait_copies<kStages - 2>", "wait_copies<kStages - 1>"),
     ("shortlist.cuh", "j < count", "j <= count"),
 ]
 
@@ -93,6 +89,14 @@ def test_a_broken_kernel_is_caught(name, text, emulator_cache, tmp_path, monkeyp
     monkeypatch.setitem(native.BACKENDS, "cpu", backend)
     with pytest.raises(AssertionError):
         CHECKS[name]()
+
+
+@pytest.mark.emulated
+def test_queries_in_several_batches(emulator, monkeypatch):
+    emulator.reset(0)
+    emulator.multiprocessors = 1
+    monkeypatch.setitem(native.BACKENDS, "cpu", emulator)
+    test_topk.check_topk(torch.randn(1500, 4), torch.randn(9, 4), 2, CPU)
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
