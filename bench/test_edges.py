@@ -24,11 +24,10 @@ def test_edges(race, case, contender, device):
         shares = ops.edge_softmax(graph, ops.sddmm(graph, users, items))
         return ops.spmm(graph, items, edge_weights=shares)
 
+    utils = import_pyg("utils") if contender == "PyG" else None  # outside the timed call
+
     def with_pyg():
-        utils, messages = (
-            import_pyg("utils"),
-            items.index_select(0, columns),
-        )
+        messages = items.index_select(0, columns)
         scores = (users.index_select(0, rows) * messages).sum(1)
         shares = utils.softmax(scores, rows, num_nodes=len(users))
         return utils.scatter(shares[:, None] * messages, rows, dim_size=len(users))

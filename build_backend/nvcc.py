@@ -101,7 +101,8 @@ def installed_nvcc() -> Nvcc | None:
 
 
 def wheel_nvcc() -> Nvcc | None:
-    """It looks for the file, since in pip's build a search by package name finds this project."""
+    """The nvcc in NVIDIA's wheel. It is found by its path, because during a pip build
+    `importlib.metadata` returns this project for any package name."""
     for folder in sys.path:
         root = Path(folder, "nvidia", "cu13").absolute()
         if (root / "bin" / "nvcc").is_file():

@@ -20,8 +20,8 @@ DTYPES = list(TOLERANCES)
 
 
 def import_pyg(module):
-    """A module of PyG, or the test is skipped. PyG 2.8 scripts a few helpers as it loads, and torch
-    2.16 has no `torch.jit.script`, so there they stay plain Python."""
+    """Imports a module of PyG, or skips the test. PyG 2.8 calls `torch.jit.script` as it loads, and
+    torch 2.16 lacks that function, so a stand-in leaves the code as it is."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(torch.jit, "script", lambda code: code, raising=False)
         return pytest.importorskip(f"torch_geometric.{module}")

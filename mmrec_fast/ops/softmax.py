@@ -227,15 +227,16 @@ def _popularity(graph: Graph) -> tuple[Tensor, Tensor]:
 
 
 def _remembered_popularity(graph: Graph) -> tuple[Tensor, Tensor]:
-    """A compiled step must find the same work in every call, and what a CUDA graph's capture makes
-    holds nothing until it is replayed."""
+    """A compiled step remembers nothing, since it must find the same work in every call."""
     if torch.compiler.is_compiling():
         return _popularity(graph)
-    if graph not in _popularities:
-        if graph.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            return _popularity(graph)
-        _popularities[graph] = _popularity(graph)
-    return _popularities[graph]
+    if graph in _popularities:
+        return _popularities[graph]
+    popularity = _popularity(graph)
+    # While a CUDA graph is captured no kernel runs, so the result has no values yet.
+    if not (graph.device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        _popularities[graph] = popularity
+    return popularity
 
 
 def draw_candidates(graph: Graph, count: int, seed: Seed) -> tuple[Tensor, Tensor]:
