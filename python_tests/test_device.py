@@ -73,8 +73,11 @@ def test_a_hidden_gpu(machine, monkeypatch):
 @pytest.fixture
 def second_of_two_ranks(monkeypatch):
     """On a machine with four GPUs, whose first rank has GPU 0."""
-    monkeypatch.setenv("LOCAL_RANK", "1")
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    for scope in ("", "LOCAL_"):
+        monkeypatch.setenv(f"{scope}RANK", "1")
+        monkeypatch.setenv(f"{scope}WORLD_SIZE", "2")
+    monkeypatch.setenv("MASTER_ADDR", "localhost")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
     monkeypatch.setattr(device, "cuda_obstacle", lambda index=None: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
     monkeypatch.setattr(torch.cuda, "set_device", Mock())
@@ -82,7 +85,6 @@ def second_of_two_ranks(monkeypatch):
         torch.cuda, "get_device_properties", lambda d: SimpleNamespace(uuid=d.index)
     )
     group = SimpleNamespace(size=2, all_gather_object=lambda own: ["0", own])
-    monkeypatch.setattr(distributed, "is_distributed", lambda: True)
     monkeypatch.setattr(distributed, "init_process_group", lambda on_gpus: group)
 
 
@@ -90,6 +92,18 @@ def second_of_two_ranks(monkeypatch):
 def test_each_rank_takes_its_own_gpu(second_of_two_ranks, wanted, index):
     assert distributed.join_processes(wanted)[0] == torch.device("cuda", index)
     torch.cuda.set_device.assert_called_with(index)
+
+
+@pytest.mark.parametrize("wanted", ["auto", "cuda"])
+def test_so_does_work_that_the_ranks_do_not_share(second_of_two_ranks, wanted, monkeypatch):
+    """Such as encoding the items, or `fit` with distributed=False."""
+    assert device.choose_device(wanted) == torch.device("cuda:1")
+    torch.cuda.set_device.assert_not_called()
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert device.choose_device(wanted) == torch.device("cuda:0")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    assert device.choose_device(wanted) == torch.device("cuda:3")
 
 
 def test_ranks_may_not_share_a_gpu(second_of_two_ranks, shop):

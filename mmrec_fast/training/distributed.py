@@ -17,20 +17,16 @@ from mmrec_fast.training.trainer import Trainer
 
 def _local_device(wanted: str | torch.device) -> torch.device:
     """The CPU, the named GPU, or the GPU of this process's rank on its machine."""
-    (index, processes), gpus = local_rank_and_size(), torch.cuda.device_count()
-    if gpus and str(wanted) in ("auto", "cuda"):
-        if gpus < processes:
-            raise ValueError(
-                f"{processes} processes need a GPU each, but this machine has {gpus}. "
-                f"Lower torchrun's --nproc-per-node, or pass {option('device', 'cpu')}."
-            )
-        torch.cuda.set_device(index)
+    processes, gpus = local_rank_and_size()[1], torch.cuda.device_count()
+    if 0 < gpus < processes and str(wanted) in ("auto", "cuda"):
+        raise ValueError(
+            f"{processes} processes need a GPU each, but this machine has {gpus}. "
+            f"Lower torchrun's --nproc-per-node, or pass {option('device', 'cpu')}."
+        )
     device = choose_device(wanted)
-    if device.type != "cuda":
-        return device
-    index = index if device.index is None else device.index
-    torch.cuda.set_device(index)
-    return torch.device("cuda", index)
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index)
+    return device
 
 
 def join_processes(wanted: str | torch.device) -> tuple[torch.device, ProcessGroup]:

@@ -6,6 +6,7 @@ import torch.distributed as dist
 
 import mmrec_fast as mf
 from mmrec_fast.distributed import init_process_group
+from mmrec_fast.ops import device
 from mmrec_fast.training import distributed
 from python_tests.training.distributed_worker import JOBS, dataset, settings_of
 from python_tests.training.test_distributed import free_port, losses
@@ -45,7 +46,8 @@ def one_rank(monkeypatch):
     place = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
     for name, value in (place | {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(distributed, "is_distributed", lambda: True)
+    for module in (distributed, device):
+        monkeypatch.setattr(module, "is_distributed", lambda: True)
     yield
     init_process_group.cache_clear()
     dist.destroy_process_group()
