@@ -25,6 +25,7 @@ SMALL_CASES = [
     "python_tests/ops/test_propagate.py::test_learned_values_and_layer_weights",
     "python_tests/ops/test_topk.py::test_masked",
     "python_tests/ops/test_knn.py::test_identical_and_zero_rows",
+    "python_tests/ops/test_edges.py::test_several_hubs_among_short_rows",
     "python_tests/ops/test_gat.py::test_heads_and_widths",
     "python_tests/ops/test_gat.py::test_rows_of_several_pieces",
     "python_tests/ops/test_softmax.py::test_against_the_twin",

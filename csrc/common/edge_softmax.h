@@ -46,4 +46,7 @@ struct EdgeSoftmax {
   }
 };
 
+template <>
+inline constexpr bool kGraphRows<EdgeSoftmax> = true;
+
 }  // namespace mmrec

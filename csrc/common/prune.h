@@ -31,4 +31,7 @@ struct PruneEdges {
   }
 };
 
+template <>
+inline constexpr bool kGraphRows<PruneEdges> = true;
+
 }  // namespace mmrec

@@ -2,7 +2,8 @@
 //
 // Such a job has `count()` rows, `cost()` for the CPU to choose its threads by, `dtype()`, and
 // `run(lanes, row)`. The lanes are a vector on the CPU. On a GPU they are a warp, or a whole block
-// if kLongRows<Job> is true.
+// if kLongRows<Job> is true. If kGraphRows<Job> is true, the rows are the edges of `job.graph`, and
+// only its hubs get a whole block.
 //   lanes.each(width, body)    calls body(at) across a row. at.load(p) and at.store(p, v) reach the
 //                              same elements for the same width, and at.load gives 0 past the end.
 //   lanes.sum(v), lanes.most(v)  reduce what was gathered in a Lanes::Values to one number
@@ -26,6 +27,8 @@ namespace mmrec {
 
 template <class Job>
 constexpr bool kLongRows = false;
+template <class Job>
+constexpr bool kGraphRows = false;
 
 // The sum of what term(at, first) gives across a row. `at` counts from column `first`.
 template <class Lanes, class Term>

@@ -25,4 +25,7 @@ struct ScaleEdges {
   }
 };
 
+template <>
+inline constexpr bool kGraphRows<ScaleEdges> = true;
+
 }  // namespace mmrec

@@ -44,8 +44,8 @@ struct Piece {
   uint32_t first, count;
 };
 
-// How the CUDA kernels share out a graph's rows, made by mmrec_fast/plan.py. Each row is either
-// short or in pieces, and the rows of several pieces come first.
+// How the CUDA kernels share out a graph's rows, made by mmrec_fast/graph/plan.py. Each row is
+// either short or in pieces, and the rows of several pieces come first.
 struct Plan {
   const Piece* pieces = nullptr;
   int64_t piece_count = 0;

@@ -15,6 +15,7 @@ struct Column {
 
 // With this many threads, none reads more than 80 numbers of a softmax row of 10,000 edges.
 constexpr int kLongRowThreads = 512;
+constexpr int kLongRowWarps = kLongRowThreads / kWarp;
 
 template <class T, int kThreads>
 struct ThreadLanes {
@@ -73,13 +74,41 @@ __global__ void __launch_bounds__(kLongRowThreads, 1)
   job.run(ThreadLanes<T, kLongRowThreads>{}, blockIdx.x);
 }
 
+// Each warp takes a row, and then the whole block takes those of its rows that have more edges than
+// it has threads. A block's rows lie far apart, since hubs often have neighbouring numbers.
+template <class T, class Job>
+__global__ void __launch_bounds__(kLongRowThreads, 1)
+    run_graph_rows(const __grid_constant__ Job job) {
+  const auto row_of = [&](int warp) {
+    return warp * ceil_div(job.count(), kLongRowWarps) + blockIdx.x;
+  };
+  // Lane w of every warp looks at the row of warp w.
+  const int64_t seen = row_of(lane_number());
+  const bool is_hub =
+      seen < job.count() && job.graph.indptr[seen + 1] - job.graph.indptr[seen] > kLongRowThreads;
+  unsigned hubs = __ballot_sync(kAllLanes, is_hub);
+
+  const int warp = threadIdx.x / kWarp;
+  if (row_of(warp) < job.count() && !(hubs >> warp & 1)) {
+    job.run(ThreadLanes<T, kWarp>{}, row_of(warp));
+  }
+  for (; hubs; hubs &= hubs - 1) {
+    job.run(ThreadLanes<T, kLongRowThreads>{}, row_of(__ffs(hubs) - 1));
+  }
+}
+
 template <class Job>
 void launch_rows(const Context& context, const Job& job) {
   with_real(job.dtype(), [&](auto real) {
     using T = decltype(real);
+    [[maybe_unused]] const auto long_blocks = [](int64_t count) {
+      return Shape{count, kLongRowThreads, kLongRowWarps * sizeof(T)};
+    };
     if constexpr (kLongRows<Job>) {
-      const Shape shape{job.count(), kLongRowThreads, kLongRowThreads / kWarp * sizeof(T)};
-      launch(context, run_long_rows<T, Job>, shape, job);
+      launch(context, run_long_rows<T, Job>, long_blocks(job.count()), job);
+    } else if constexpr (kGraphRows<Job>) {
+      launch(context, run_graph_rows<T, Job>, long_blocks(ceil_div(job.count(), kLongRowWarps)),
+             job);
     } else {
       launch(context, run_rows<T, Job>, warps_over(job.count()), job);
     }

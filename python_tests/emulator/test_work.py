@@ -60,6 +60,21 @@ def test_no_thread_walks_a_hub(counter, op, transposed, width):
     assert 0 < most_loads(counter, op, transposed, width) <= 100
 
 
+def softmax_over_edges(graph, users, items):
+    return mf.edge_softmax(graph, mf.sddmm(graph, users, items))
+
+
+def pruning(graph, users, items):
+    """The pruned graph is normalised afresh."""
+    return mf.prune_edges(graph, 0.9, seed=0) @ items
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("op", [softmax_over_edges, pruning])
+def test_nor_does_one_in_the_kernels_with_a_result_for_each_edge(counter, op, transposed):
+    assert 0 < most_loads(counter, op, transposed, 4) <= 100
+
+
 def test_the_count_sees_a_thread_that_does(counter, monkeypatch):
     monkeypatch.setattr(plan, "SHORT_ROW_EDGES", HUB)
     assert most_loads(counter, layers, False, 16) == HUB

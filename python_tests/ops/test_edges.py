@@ -36,6 +36,22 @@ def test_edge_softmax(device, dtype, transposed):
     )
 
 
+def test_several_hubs_among_short_rows(device):
+    """On a GPU, rows 0, 3 and 33 share a block, and 512 edges are the most that a warp takes."""
+    degrees = torch.randint(6, (35,))
+    degrees[[0, 1, 2, 3, 33, 34]] = torch.tensor([700, 512, 513, 600, 650, 520])
+    mask = torch.arange(700) < degrees[:, None]
+    graph = mf.Graph.from_edges(*mask.nonzero().T.to(device), mask.shape, norm="sym")
+    scales = mask.sum(1, keepdim=True).double() * mask.sum(0)
+    assert_matches(graph.weights(), scales[mask].rsqrt())
+    assert_same_function(
+        lambda x: mf.edge_softmax(graph, x),
+        lambda x: twins.edge_softmax(mask, x),
+        [3 * torch.randn(graph.nnz)],
+        device,
+    )
+
+
 def test_edge_softmax_of_extreme_scores(device):
     graph = mf.Graph.from_edges([0, 0, 1, 1, 3, 3, 4, 4], [0, 1] * 4, (5, 2), norm=None).to(device)
     inf, nan = torch.inf, torch.nan
