@@ -1,5 +1,5 @@
 """`Graph` and its CSR storage."""
 
-from mmrec_fast.graph.graph import Graph, both_ways, require_graph
+from mmrec_fast.graph.graph import Graph, both_ways, require_graph, weighted_sum
 
-__all__ = ["Graph", "both_ways", "require_graph"]
+__all__ = ["Graph", "both_ways", "require_graph", "weighted_sum"]

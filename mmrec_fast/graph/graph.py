@@ -306,9 +306,7 @@ class Graph:
                 f"only unsharded graphs of one shape can be added, got {self.shape} and {other.shape}"
             )
         checks.on_device("the second graph", other, self.device)
-        rows, cols = (torch.cat(side) for side in zip(self.edges(), other.edges(), strict=True))
-        values = torch.cat([self.weights(torch.float64), other.weights(torch.float64)])
-        return Graph.from_edges(rows, cols, self.shape, norm=None, values=values)
+        return weighted_sum([self, other], [1, 1])
 
     __radd__ = __add__
 
@@ -327,6 +325,13 @@ class Graph:
     def __repr__(self) -> str:
         norm = self._storage.norm
         return f"Graph(shape={self.shape}, nnz={self.nnz}, norm={norm!r}, device='{self.device}')"
+
+
+def weighted_sum(graphs: Sequence[Graph], weights: Sequence[float], norm: Norm = None) -> Graph:
+    """Of the normalised matrices, in float64. `norm` then normalises the sum."""
+    rows, cols = (torch.cat(side) for side in zip(*(g.edges() for g in graphs), strict=True))
+    values = [w * g.weights(torch.float64) for g, w in zip(graphs, weights, strict=True)]
+    return Graph.from_edges(rows, cols, graphs[0].shape, norm=norm, values=torch.cat(values))
 
 
 def both_ways(structure: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:

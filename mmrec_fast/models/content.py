@@ -1,6 +1,5 @@
 """Frozen item content: its projection, and the item graphs that it gives."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +9,6 @@ from torch import Tensor, nn
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset, Modality
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.graph import Graph
 from mmrec_fast.models.settings import Settings, bounded
 from mmrec_fast.ops.dense import linear
 from mmrec_fast.ops.rounding import frozen
@@ -68,11 +66,3 @@ class Projection(nn.Module):
 
     def forward(self, items: Tensor | None = None) -> Tensor:
         return linear(self.features, self.linear.weight, self.linear.bias, items)
-
-
-def weighted_sum(
-    graphs: Sequence[Graph], weights: Sequence[float], norm: Literal["sym"] | None = None
-) -> Graph:
-    rows, cols = (torch.cat(side) for side in zip(*(g.edges() for g in graphs), strict=True))
-    values = [w * g.weights(torch.float64) for g, w in zip(graphs, weights, strict=True)]
-    return Graph.from_edges(rows, cols, graphs[0].shape, norm=norm, values=torch.cat(values))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.graph import Graph
-from mmrec_fast.models.content import NeighborSettings, Projection, weighted_sum
+from mmrec_fast.graph import Graph, weighted_sum
+from mmrec_fast.models.content import NeighborSettings, Projection
 from mmrec_fast.models.objective import ALL_ROWS, Output, Rows
 from mmrec_fast.models.ranker import Ranker
 from mmrec_fast.models.ranker_settings import RankerSettings, SoftmaxSettings
