@@ -1,6 +1,5 @@
 """What a run keeps of the item table beside the titles: columns to filter on, and small pictures."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,12 +10,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.spelling import option
-from mmrec_fast.data.ids import canonical_id
-
-
-def _key(value: Any) -> str:
-    """Values match whatever their letter case and Unicode form, and 42.0 matches 42."""
-    return canonical_id(unicodedata.normalize("NFKC", str(value))).casefold()
+from mmrec_fast.data.ids import value_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +24,11 @@ class Column:
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        return {_key(value): number for number, value in enumerate(self.values)}
+        return {value_key(value): number for number, value in enumerate(self.values)}
 
     def items_with(self, value: Any) -> np.ndarray:
         values, items = self.pairs.numpy()
-        number = self._numbers.get(_key(value), -1)
+        number = self._numbers.get(value_key(value), -1)
         return items[slice(*np.searchsorted(values, [number, number + 1]))]
 
     def updated(self, cells: Mapping[int, Sequence[str]]) -> "Column":
@@ -42,7 +36,7 @@ class Column:
         values, numbers, added = [*self.values], dict(self._numbers), []
         for item, cell in cells.items():
             for value in cell:
-                if (number := numbers.setdefault(_key(value), len(values))) == len(values):
+                if (number := numbers.setdefault(value_key(value), len(values))) == len(values):
                     values.append(value)
                 added.append((number, item))
         kept = self.pairs.numpy()[:, ~np.isin(self.pairs[1].numpy(), [*cells])]
@@ -93,7 +87,7 @@ class Catalogue:
     def column_named(self, name: str) -> str:
         """The kept column's own spelling of a name."""
         for own in sorted(self.columns, key=lambda own: own != name):
-            if _key(own) == _key(name):
+            if value_key(own) == value_key(name):
                 return own
         if not self.columns:
             raise ValueError(

@@ -1,6 +1,7 @@
 """User and item IDs. They are text, with one spelling in every file and call."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from decimal import Decimal
 from typing import Any
@@ -30,6 +31,11 @@ def canonical_id(value: Any) -> str:
         if is_exact and (number := Decimal(text)) < 2**53 and number == int(number):
             return str(int(number))
     return text
+
+
+def value_key(value: Any) -> str:
+    """Attributes, unlike IDs, match whatever their letter case and Unicode form, and 42.0 matches 42."""
+    return canonical_id(unicodedata.normalize("NFKC", str(value))).casefold()
 
 
 def require_unrounded(ids: Collection[str], label: str) -> None:

@@ -75,6 +75,15 @@ def test_forms_of_vectors(tmp_path, header, row):
     assert data.modalities["x"].features.tolist() == [[n, 1.5] for n in range(8)]
 
 
+@pytest.mark.parametrize(
+    ("last", "items"), [("Total,28,12", 8), ("Total,3,1.5", 9), ("bundle,28,12", 9)]
+)
+def test_a_row_of_totals_is_no_item(tmp_path, last, items):
+    rows = ["item,a,b", *(f"{item},{n},1.5" for n, item in enumerate(ITEMS)), last]
+    data = mf.load_dataset(plain_log(tmp_path), features={"x": write(tmp_path / "v.csv", rows)})
+    assert len(data.item_ids) == items
+
+
 def test_content_that_matches_few_items_is_a_warning(tmp_path, warned):
     triples = pd.DataFrame({"head": [200, 1], "relation": "r", "tail": "x"})
     mf.load_dataset(plain_log(tmp_path), features={"x": {200: [1.0], 1: [2.0]}}, triples=triples)
@@ -91,6 +100,12 @@ def test_a_null_is_no_entity_and_other_columns_are_ignored(tmp_path):
         {"source": "wiki", "head": ITEMS, "relation": "by", "tail": ["x", "NULL"] * 4}
     )
     assert entity_count(mf.load_dataset(plain_log(tmp_path), triples=triples)) == 1
+
+
+def test_an_entity_has_one_spelling(tmp_path):
+    spellings = ["Caf\u00e9", "cafe\u0301", "\uff23af\u00e9", "CAF\u00c9"]
+    items = pd.DataFrame({"item": ITEMS, "brand": [*spellings, "Cafe", "Cafe", "42", "42.0"]})
+    assert entity_count(mf.load_dataset(plain_log(tmp_path), items=items, entity="brand")) == 3
 
 
 def test_recboles_links(tmp_path):

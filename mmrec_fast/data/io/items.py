@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmrec_fast.data.ids import canonical_id, in_order, is_null, require_unrounded
+from mmrec_fast.data.ids import canonical_id, in_order, is_null, require_unrounded, value_key
 from mmrec_fast.data.interactions import report_dropped, report_share
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
@@ -150,7 +150,7 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
         return {item: ". ".join(filter(None, texts)) for item, texts in parts.items() if any(texts)}
 
     entities = [
-        (item, f"{column}:{name.casefold()}")
+        (item, f"{column}:{value_key(name)}")
         for item, row in by_id.items()
         for column, separator in entity_columns
         for name in listed(row[column], separator)

@@ -11,6 +11,7 @@ import numpy as np
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.features.vectors import Vectors, checked
+from mmrec_fast.data.interactions import report_dropped
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.items import id_column, id_names
@@ -20,6 +21,7 @@ from mmrec_fast.data.options import DataOptions
 _PANDAS_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
 # In brackets, or between spaces as in RecBole's float_seq.
 _NUMBER_LIST = re.compile(r"\[\s*[-+.\d\]]|([-+.\deE]+,? +)+[-+.\deE]+$")
+_TOTAL = re.compile(r"\b(total|sum)s?\b", re.IGNORECASE)
 
 
 def load_array(path: Path) -> Any:
@@ -27,6 +29,18 @@ def load_array(path: Path) -> Any:
         return np.load(path, "c", allow_pickle=False)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not a NumPy file of numbers, or is cut short") from error
+
+
+def _without_total(vectors: Vectors) -> Vectors:
+    """Drops a spreadsheet's row of totals: the last row, if its name and its numbers both say so."""
+    ids, values = vectors.ids, vectors.values
+    if len(ids) < 3 or not _TOTAL.search(ids[-1]):
+        return vectors
+    sums = values[:-1].sum(0, dtype=np.float64)
+    if np.abs(sums - values[-1]).max() > 0.01 * np.abs(sums).max():  # the file may round them
+        return vectors
+    report_dropped(1, "row of totals")
+    return Vectors(ids[:-1], values[:-1])
 
 
 def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
@@ -72,7 +86,7 @@ def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
         if np.isnan(values).any():
             column = quoted(table.names[others[np.isnan(values).argmax()]])
             raise ValueError(f"{table.label}: item {item} has no number in column {column}")
-    return checked(table.label, found["id"], list(found["v"]))
+    return _without_total(checked(table.label, found["id"], list(found["v"])))
 
 
 def read_vectors(
