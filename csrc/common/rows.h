@@ -2,7 +2,7 @@
 //
 // Such a job has `count()` rows, `cost()` for the CPU to choose its threads by, `dtype()`, and
 // `run(lanes, row)`. The lanes are a vector on the CPU. On a GPU they are a warp, or a whole block
-// if kLongRows<Job> is true. If kGraphRows<Job> is true, the rows are the edges of `job.graph`, and
+// if kLongRows<Job> is true. If kGraphRows<Job> is true, the rows are those of `job.graph`, and
 // only its hubs get a whole block.
 //   lanes.each(width, body)    calls body(at) across a row. at.load(p) and at.store(p, v) reach the
 //                              same elements for the same width, and at.load gives 0 past the end.

@@ -149,8 +149,9 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
         parts = {item: [" ".join(_values(row[c])) for c in chosen] for item, row in by_id.items()}
         return {item: ". ".join(filter(None, texts)) for item, texts in parts.items() if any(texts)}
 
+    names: dict[tuple[int, str], str] = {}  # an entity goes by the first of its spellings
     entities = [
-        (item, f"{column}:{value_key(name)}")
+        (item, names.setdefault((column, value_key(name)), f"{column}:{name.casefold()}"))
         for item, row in by_id.items()
         for column, separator in entity_columns
         for name in listed(row[column], separator)
