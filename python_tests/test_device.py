@@ -95,7 +95,7 @@ def test_each_rank_takes_its_own_gpu(second_of_two_ranks, wanted, index):
 
 
 @pytest.mark.parametrize("wanted", ["auto", "cuda"])
-def test_so_does_work_that_the_ranks_do_not_share(second_of_two_ranks, wanted, monkeypatch):
+def test_work_that_ranks_do_not_share_takes_the_ranks_gpu(second_of_two_ranks, wanted, monkeypatch):
     """Such as encoding the items, or `fit` with distributed=False."""
     assert device.choose_device(wanted) == torch.device("cuda:1")
     torch.cuda.set_device.assert_not_called()

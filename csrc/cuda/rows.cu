@@ -83,9 +83,9 @@ __global__ void __launch_bounds__(kLongRowThreads, 1)
     return warp * ceil_div(job.count(), kLongRowWarps) + blockIdx.x;
   };
   // Lane w of every warp looks at the row of warp w.
-  const int64_t seen = row_of(lane_number());
+  const int64_t row = row_of(lane_number());
   const bool is_hub =
-      seen < job.count() && job.graph.indptr[seen + 1] - job.graph.indptr[seen] > kLongRowThreads;
+      row < job.count() && job.graph.indptr[row + 1] - job.graph.indptr[row] > kLongRowThreads;
   unsigned hubs = __ballot_sync(kAllLanes, is_hub);
 
   const int warp = threadIdx.x / kWarp;
@@ -97,18 +97,20 @@ __global__ void __launch_bounds__(kLongRowThreads, 1)
   }
 }
 
+template <class T>
+Shape long_row_blocks(int64_t blocks) {
+  return {blocks, kLongRowThreads, kLongRowWarps * sizeof(T)};
+}
+
 template <class Job>
 void launch_rows(const Context& context, const Job& job) {
   with_real(job.dtype(), [&](auto real) {
     using T = decltype(real);
-    [[maybe_unused]] const auto long_blocks = [](int64_t count) {
-      return Shape{count, kLongRowThreads, kLongRowWarps * sizeof(T)};
-    };
     if constexpr (kLongRows<Job>) {
-      launch(context, run_long_rows<T, Job>, long_blocks(job.count()), job);
+      launch(context, run_long_rows<T, Job>, long_row_blocks<T>(job.count()), job);
     } else if constexpr (kGraphRows<Job>) {
-      launch(context, run_graph_rows<T, Job>, long_blocks(ceil_div(job.count(), kLongRowWarps)),
-             job);
+      const int64_t blocks = ceil_div(job.count(), kLongRowWarps);
+      launch(context, run_graph_rows<T, Job>, long_row_blocks<T>(blocks), job);
     } else {
       launch(context, run_rows<T, Job>, warps_over(job.count()), job);
     }

@@ -71,7 +71,7 @@ def pruning(graph, users, items):
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("op", [softmax_over_edges, pruning])
-def test_nor_does_one_in_the_kernels_with_a_result_for_each_edge(counter, op, transposed):
+def test_no_thread_walks_a_hub_in_edge_softmax_or_pruning(counter, op, transposed):
     assert 0 < most_loads(counter, op, transposed, 4) <= 100
 
 
