@@ -32,6 +32,7 @@ SMALL_CASES = [
     "python_tests/ops/test_softmax.py::test_hubs",
     "python_tests/ops/test_modal_attention.py::test_modal_attention",
     "python_tests/ops/test_bpr.py::test_loss_and_gradients",
+    "python_tests/ops/test_bpr.py::test_a_bestseller_and_a_heavy_user",
 ]
 
 

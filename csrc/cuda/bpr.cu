@@ -1,11 +1,11 @@
 // BPR: a warp samples and scores a triple; gradients are scattered without atomics or a sort.
 #include "cuda/kernels.cuh"
+#include "cuda/scatter.cuh"
 
 namespace mmrec::cuda {
 namespace {
 
 constexpr int kGroupTables = 4;
-constexpr int kOwners = 2048;  // warps that share the rows of one gradient, at most
 
 // As many item tables as one launch takes by value.
 struct TableGroup {
@@ -77,62 +77,83 @@ __global__ void __launch_bounds__(kSumThreads)
   if (threadIdx.x == 0) *total = sum;
 }
 
-// Calls add(b), in batch order and on all lanes, for each sound triple whose row is this owner's.
-// `owners` is a power of two.
-template <class Add>
-__device__ __forceinline__ void for_each_owned(const Triples& triples, const int64_t* rows,
-                                               int owner, int owners, Add add) {
-  for (int64_t first = 0; first < triples.count; first += kWarp) {
-    const int64_t b = first + lane_number();
-    const bool mine =
-        b < triples.count && (rows[b] & (owners - 1)) == owner && triples.negatives[b] >= 0;
-    for (unsigned hits = __ballot_sync(kAllLanes, mine); hits; hits &= hits - 1) {
-      add(first + __ffs(hits) - 1);
-    }
-  }
-}
-
-// Row r of a gradient belongs to warp r % owners and each of its columns to one lane, so every
-// element is summed by one thread in batch order. The first `owners` warps serve the user table,
-// and the next `owners` all the item tables. The gradients start at zero.
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads, 2)
-    scatter_gradients(View user_table, T* user_grad, TableGroup group, Triples triples, View slopes,
-                      const T* loss_grad, int owners) {
-  const int64_t width = user_table.cols;
-  const int owner = warp_number() % owners;
-  const T factor = *loss_grad;
-  if (warp_number() < owners) {
-    if (user_grad == nullptr) return;
-    for_each_owned(triples, triples.users, owner, owners, [&](int64_t b) {
-      for (int64_t c = lane_number(); c < width; c += kWarp) {
-        T sum = 0;
-#pragma unroll
-        for (int t = 0; t < kGroupTables; ++t) {
-          if (t >= group.count) continue;
-          const T* table = static_cast<const T*>(group.tables[t]) + c;
-          sum += slopes.row<T>(group.first + t)[b] *
-                 (table[triples.positives[b] * width] - table[triples.negatives[b] * width]);
-        }
-        user_grad[triples.users[b] * width + c] += factor * sum;
-      }
-    });
-    return;
+struct Backward {
+  View user_table;
+  T* user_grad;
+  TableGroup group;
+  Triples triples;
+  View slopes;
+  const T* loss_grad;
+
+  __device__ __forceinline__ T slope(int t, int64_t b) const {
+    return slopes.row<T>(group.first + t)[b];
   }
-  for (int sign = 1; sign >= -1; sign -= 2) {
-    const int64_t* rows = sign > 0 ? triples.positives : triples.negatives;
-    for_each_owned(triples, rows, owner, owners, [&](int64_t b) {
-      for (int64_t c = lane_number(); c < width; c += kWarp) {
-        const T user = sign * factor * user_table.row<T>(triples.users[b])[c];
-#pragma unroll
-        for (int t = 0; t < kGroupTables; ++t) {
-          if (group.grads[t] == nullptr) continue;
-          static_cast<T*>(group.grads[t])[rows[b] * width + c] +=
-              slopes.row<T>(group.first + t)[b] * user;
-        }
-      }
-    });
+};
+
+// What each triple adds to its user's row.
+template <class T>
+struct UserTerms {
+  static constexpr int kTables = 1;
+  const Backward<T>& job;
+
+  __device__ __forceinline__ int64_t count() const { return job.triples.count; }
+  __device__ __forceinline__ T* table(int) const { return job.user_grad; }
+
+  __device__ __forceinline__ int64_t row(int64_t b) const {
+    const int64_t user = job.triples.users[b];
+    return job.triples.negatives[b] >= 0 ? user : -1;
   }
+
+  __device__ __forceinline__ Pack<T, kTables> values(int64_t b, int64_t column) const {
+    const int64_t width = job.user_table.cols;
+    const int64_t positive = job.triples.positives[b], negative = job.triples.negatives[b];
+    T sum = 0;
+#pragma unroll
+    for (int t = 0; t < kGroupTables; ++t) {
+      if (t >= job.group.count) continue;
+      const T* items = static_cast<const T*>(job.group.tables[t]) + column;
+      sum += job.slope(t, b) * (items[positive * width] - items[negative * width]);
+    }
+    return {*job.loss_grad * sum};
+  }
+};
+
+// Term 2b is what triple b adds to its positive's rows, and term 2b + 1 to its negative's.
+template <class T>
+struct ItemTerms {
+  static constexpr int kTables = kGroupTables;
+  const Backward<T>& job;
+
+  __device__ __forceinline__ int64_t count() const { return 2 * job.triples.count; }
+  __device__ __forceinline__ T* table(int t) const { return static_cast<T*>(job.group.grads[t]); }
+
+  __device__ __forceinline__ int64_t row(int64_t term) const {
+    const int64_t positive = job.triples.positives[term / 2];
+    const int64_t negative = job.triples.negatives[term / 2];
+    return term % 2 == 0 && negative >= 0 ? positive : negative;
+  }
+
+  __device__ __forceinline__ Pack<T, kTables> values(int64_t term, int64_t column) const {
+    const int64_t b = term / 2;
+    const T user = *job.loss_grad * job.user_table.template row<T>(job.triples.users[b])[column];
+    Pack<T, kTables> values = {};
+#pragma unroll
+    for (int t = 0; t < kTables; ++t) {
+      if (t < job.group.count) values.values[t] = job.slope(t, b) * (term % 2 == 0 ? user : -user);
+    }
+    return values;
+  }
+};
+
+// The first `owners` blocks serve the user table, and the next `owners` all the item tables.
+template <class T>
+__global__ void __launch_bounds__(kScatterThreads)
+    scatter_gradients(const __grid_constant__ Backward<T> job, int owners) {
+  const int64_t width = job.user_table.cols;
+  const Owner owner{static_cast<int>(blockIdx.x % owners), owners};
+  if (blockIdx.x >= owners) return scatter<T>(ItemTerms<T>{job}, width, owner);
+  if (job.user_grad != nullptr) scatter<T>(UserTerms<T>{job}, width, owner);
 }
 
 }  // namespace
@@ -163,13 +184,16 @@ void bpr_loss_gradients(const Context& context, const BprLossGradients& job) {
     clear(job.user_grad);
     for (const View& grad : job.item_grads) clear(grad);
 
-    // Each owner reads all the batch's indices, so a small batch gets few of them.
-    int owners = kBlockThreads / kWarp;
-    while (owners < kOwners && 4 * owners < job.triples.count) owners *= 2;
+    const int owners = owners_for(job.triples.count);
+    const Shape shape{2 * owners, kScatterThreads, sizeof(ScatterMemory<T, kGroupTables>)};
     for (size_t first = 0; first < job.item_tables.size(); first += kGroupTables) {
-      launch(context, scatter_gradients<T>, warps_over(2 * owners), job.user_table,
-             job.user_grad.as<T>(), group_at(first, job.item_tables, job.item_grads), job.triples,
-             job.slopes, job.loss_grad.as<T>(), owners);
+      const Backward<T> backward{job.user_table,
+                                 job.user_grad.as<T>(),
+                                 group_at(first, job.item_tables, job.item_grads),
+                                 job.triples,
+                                 job.slopes,
+                                 job.loss_grad.as<T>()};
+      launch(context, scatter_gradients<T>, shape, backward, owners);
     }
   });
 }

@@ -30,6 +30,10 @@ def products():
     hubs()
 
 
+def bpr():
+    test_bpr.test_loss_and_gradients(CPU, 64, 2, 700)
+
+
 def softmax():
     test_softmax.test_against_the_twin(CPU, 70, 33, None)
     test_softmax.test_the_same_bits_when_own_items_are_drawn(CPU)
@@ -38,7 +42,8 @@ def softmax():
 CHECKS = {
     "topk.cu": search,
     "shortlist.cuh": search,
-    "bpr.cu": lambda: test_bpr.test_loss_and_gradients(CPU, 64, 2, 700),
+    "bpr.cu": bpr,
+    "scatter.cuh": bpr,
     "gat.cu": lambda: test_gat.test_heads_and_widths(CPU, 12, 8),
     "rows.cu": softmax,
     "propagate.cu": products,
@@ -52,7 +57,8 @@ OFF_BY_ONE = [
     ("gat.cu", "first + kInFlight,", "first + kInFlight + 1,"),
     ("rows.cu", "warp_number() < job.count()", "warp_number() <= job.count()"),
     ("bpr.cu", "b >= triples.count", "b > triples.count"),
-    ("bpr.cu", "__ffs(hits) - 1", "__ffs(hits)"),
+    ("scatter.cuh", "term < terms.count()", "term <= terms.count()"),
+    ("scatter.cuh", "lane < warp", "lane <= warp"),
     ("topk.cu", "item < search.items.rows", "item <= search.items.rows"),
     ("topk.cu", "wait_copies<kStages - 2>", "wait_copies<kStages - 1>"),
     ("shortlist.cuh", "j < count", "j <= count"),

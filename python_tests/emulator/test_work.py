@@ -75,6 +75,13 @@ def test_no_thread_walks_a_hub_in_edge_softmax_or_pruning(counter, op, transpose
     assert 0 < most_loads(counter, op, transposed, 4) <= 100
 
 
+def test_no_thread_walks_a_bestsellers_triples(counter):
+    users, items = (torch.randn(size, 32, requires_grad=True) for size in (2048, 500))
+    bestseller, negatives = torch.zeros(2048, dtype=torch.int64), torch.randint(500, (2048,))
+    mf.bpr_loss(users, items, torch.arange(2048), bestseller, negatives).backward()
+    assert 0 < counter.most_loads <= 100
+
+
 def test_the_count_sees_a_thread_that_does(counter, monkeypatch):
     monkeypatch.setattr(plan, "SHORT_ROW_EDGES", HUB)
     assert most_loads(counter, layers, False, 16) == HUB

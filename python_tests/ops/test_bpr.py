@@ -44,6 +44,14 @@ def test_loss_and_gradients(device, width, modalities, batch):
     check_bpr(make_tables(width, modalities), make_triples(batch), device)
 
 
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_a_bestseller_and_a_heavy_user(device, share):
+    users, positives, negatives = make_triples(2500, users=300, items=200)
+    users[torch.rand(2500) < share] = 7
+    positives[torch.rand(2500) < share] = 3
+    check_bpr(make_tables(5, 1, users=300, items=200), [users, positives, negatives], device)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_dtype_and_strides(device, dtype):
     tables = [table.T.contiguous().T for table in make_tables(10, 1, dtype)]
