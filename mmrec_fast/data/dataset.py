@@ -1,5 +1,6 @@
 """`Dataset`: interactions and item content, with users and items numbered from zero."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +72,12 @@ class Dataset:
         """Whether a model may use the dates. A random split asks what else a user likes, not what next."""
         has_dates = self.interactions is not None and self.interactions.times is not None
         return has_dates and self.split not in ("random", "cold")
+
+    @property
+    def last_date(self) -> float | None:
+        """Of the log's latest row, as the reader turns dates into numbers."""
+        times = self.interactions.times if self.interactions else None
+        return None if times is None or times.max() == -math.inf else float(times.max())
 
     @property
     def shape(self) -> tuple[int, int]:

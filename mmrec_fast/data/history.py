@@ -10,6 +10,7 @@ from torch import Tensor
 from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.interactions import TRAIN, Interactions
+from mmrec_fast.data.likes import Pairs
 
 
 def _is_like(rows: Interactions, min_rating: float | None) -> np.ndarray:
@@ -19,16 +20,12 @@ def _is_like(rows: Interactions, min_rating: float | None) -> np.ndarray:
 
 
 def likes_between(data: Dataset, start: float, end: float) -> Tensor:
-    """The distinct pairs that have a like in this period, whether or not they had one before."""
+    """The pairs that are likes by their rows in this period, whether or not they were before."""
     rows = data.interactions
     assert rows is not None
     assert rows.times is not None
-    chosen = _is_like(rows, data.min_rating) & (rows.times >= start) & (rows.times < end)
-    keys = torch.from_numpy(
-        rows.users[chosen].astype(np.int64) * data.shape[1] + rows.items[chosen]
-    )
-    keys = keys.unique_consecutive()
-    return torch.stack([keys // data.shape[1], keys % data.shape[1]])
+    pairs = Pairs(rows.take((rows.times >= start) & (rows.times < end)))
+    return pairs.tensor(pairs.liked(-np.inf if data.min_rating is None else data.min_rating))
 
 
 def has_repeats(data: Dataset, before: float) -> bool:

@@ -3,6 +3,7 @@
 import logging
 
 import numpy as np
+import torch
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.interactions import Interactions
@@ -86,6 +87,10 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def tensor(self, chosen: np.ndarray) -> torch.Tensor:
+        """The chosen pairs, as 2 × n numbers of users and items."""
+        return torch.from_numpy(np.stack([self.users[chosen], self.items[chosen]]).astype(np.int64))
+
     def reduce(self, ufunc: np.ufunc, values: np.ndarray) -> np.ndarray:
         return values if len(self) == len(values) else ufunc.reduceat(values, self.starts)
 
@@ -112,8 +117,10 @@ class Pairs:
             liked = liked & ~(self.latest_ratings(positive)[0] < threshold)
         if rows.quantities is not None:
             returns = known & (rows.quantities < 0)
-            counted = known & ~np.isnan(rows.quantities)
-            some_left = self.reduce(np.add, np.where(counted, rows.quantities, 0)) > 0
+            counted = np.where(known & ~np.isnan(rows.quantities), rows.quantities, 0).astype(float)
+            # In float32, 0.1 + 0.2 - 0.3 is not zero.
+            rounding = np.finfo(np.float32).eps * self.reduce(np.add, np.abs(counted))
+            some_left = self.reduce(np.add, counted) > rounding
             bought_again = self._latest(positive) > self._latest(returns)
             liked = liked & (~self.reduce(np.logical_or, returns) | some_left | bought_again)
         return liked

@@ -25,12 +25,8 @@ from mmrec_fast.data.split_methods import (
 log = logging.getLogger(__name__)
 
 
-def _tensor(pairs: Pairs, chosen: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.stack([pairs.users[chosen], pairs.items[chosen]]).astype(np.int64))
-
-
 def _by_split(pairs: Pairs, labels: np.ndarray) -> dict[str, torch.Tensor]:
-    return {name: _tensor(pairs, labels == n) for n, name in enumerate(SPLIT_NAMES)}
+    return {name: pairs.tensor(labels == n) for n, name in enumerate(SPLIT_NAMES)}
 
 
 def _report_not_liked(pairs: Pairs, likes: np.ndarray, threshold: float) -> None:
@@ -44,11 +40,10 @@ def _report_not_liked(pairs: Pairs, likes: np.ndarray, threshold: float) -> None
     report_share(count, len(likes), message, f"{count:,}", f"{len(likes):,}", " or ".join(reasons))
 
 
-def _top_k_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
-    """A `Dataset`'s splits. An item that was rated low, or returned, is seen but not liked."""
-    threshold = like_threshold(pairs.rows, options)
+def require_likes(pairs: Pairs, threshold: float) -> np.ndarray:
+    """Which pairs are likes. It reports those that are not, and raises if none is."""
     likes = pairs.liked(threshold)
-    if not pairs.rows.is_positive().any() or not (likes.any() or np.isfinite(threshold)):
+    if not (likes.any() or pairs.liked(-np.inf).any()):
         raise ValueError(
             "every purchase is returned, or has no positive quantity. "
             f"To count them, pass {option('quantity_column', 'none')} or {option('event_column', 'none')}."
@@ -58,6 +53,13 @@ def _top_k_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
             f"no rating is {threshold:g} or more. Say what counts as a like with {option('min_rating')}."
         )
     _report_not_liked(pairs, likes, threshold)
+    return likes
+
+
+def _top_k_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
+    """A `Dataset`'s splits. An item that was rated low, or returned, is seen but not liked."""
+    threshold = like_threshold(pairs.rows, options)
+    likes = require_likes(pairs, threshold)
     method, dates = choose_method(pairs.rows, options), pairs.first_like_dates(threshold)
     if method == "time":
         # A pair is in the first split at whose end it is a like, so no later row can change that.
@@ -68,7 +70,7 @@ def _top_k_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
     if method != "time":
         labels = split_labels(method, pairs, likes, dates, options.split_seed)
     return _by_split(pairs, labels) | {
-        "seen": _tensor(pairs, ~likes),
+        "seen": pairs.tensor(~likes),
         "split": method,
         "cuts": (float(ends[0]), float(ends[1])) if method == "time" else None,
         "dislikes": {},
@@ -138,7 +140,7 @@ def _rating_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
         "%s ratings are likes and %s dislikes", f"{likes.sum():,}", f"{(rated & ~likes).sum():,}"
     )
     return _by_split(pairs, np.where(likes, labels, NO_SPLIT)) | {
-        "seen": _tensor(pairs, ~rated),
+        "seen": pairs.tensor(~rated),
         "split": method,
         "cuts": None,
         "dislikes": _by_split(pairs, np.where(likes, NO_SPLIT, labels)),
@@ -175,17 +177,19 @@ def _check_given_split(data: Dataset) -> None:
                 )
 
 
+_SPLITS_OF = {"top-k": _top_k_splits, "ratings": _rating_splits}
+
+
 def split_dataset(data: Dataset, protocol: str) -> Dataset:
     """The dataset's log, labelled and split under the "top-k" or the "ratings" protocol."""
     if data.interactions is None:
         raise ValueError(
             f"this model needs a dataset from load_dataset, or one for the {protocol} protocol"
         )
-    split = _rating_splits if protocol == "ratings" else _top_k_splits
     pairs = Pairs(data.interactions)
     if repeats := len(data.interactions) - len(pairs):
         log.info("Merged %s repeated rows", f"{repeats:,}")
-    data = replace(data, **split(pairs, data.options))
+    data = replace(data, **_SPLITS_OF[protocol](pairs, data.options))
     if data.split == "given":
         _check_given_split(data)
     counts = "{users:,} users and {items:,} items; {train:,} train, {valid:,} valid, {test:,} test"
@@ -206,8 +210,21 @@ def merge_validation(data: Dataset) -> Dataset:
     return replace(data, train=train, valid=no_pairs(), cuts=(data.cuts[1], data.cuts[1]))
 
 
+def _judged_once(data: Dataset) -> Dataset:
+    """A given split may have a pair in several of its parts, with a verdict in each."""
+    rows = data.interactions
+    if rows is None or rows.splits is None:
+        return data
+    all_training = replace(rows, splits=np.full_like(rows.splits, TRAIN))
+    if len(Pairs(all_training)) == len(Pairs(rows)):
+        return data
+    rows = all_training.sorted_by_pair()
+    return replace(data, interactions=rows, **_SPLITS_OF[data.protocol](Pairs(rows), data.options))
+
+
 def merge_splits(data: Dataset) -> Dataset:
     """With the rows of every split as training rows, except for likes that were later taken back."""
+    data = _judged_once(data)
     empty = {"valid": no_pairs(), "test": no_pairs()}
     dislikes = data.dislikes and empty | {"train": torch.cat([*data.dislikes.values()], 1)}
     train = torch.cat([data.train, data.valid, data.test], 1)

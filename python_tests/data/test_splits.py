@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import mmrec_fast as mf
+from mmrec_fast.data.history import likes_between
 from mmrec_fast.data.likes import scale_middle
 from mmrec_fast.data.splits import merge_splits
 from python_tests.data.logs import PAIRS, ROWS
@@ -131,3 +132,69 @@ def test_bad_options(options, message):
 def test_one_wild_rating_does_not_set_the_scale():
     with pytest.raises(ValueError, match=r"go up to 99.*min_rating"):
         load([("a", item, 1 + item % 5) for item in range(100)] + [("b", 0, 99)], "rating")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_merged_given_split_judges_each_pair_by_all_its_rows(seed):
+    generator = np.random.default_rng(seed)
+    users, items = generator.integers(12, size=(2, 400))
+    log = pd.DataFrame({"user": users, "item": items, "time": range(400)})
+    log["quantity"] = generator.choice([1, 2, -1, -2], 400)
+    merged = merge_splits(mf.load_dataset(log.assign(split=log.time // 140)))
+    assert named_splits(merged) == named_splits(merge_splits(mf.load_dataset(log)))
+    assert merged.counts["train"] == len(named_splits(merged)["train"])
+
+
+def test_merged_ratings_of_a_given_split_keep_the_latest_verdict():
+    rows = [(user, item, 1 + 4 * (day % 2), day, "train") for user, item, day in ROWS]
+    rows += [(1, "soured", 5, 0, "train"), (1, "soured", 1, 99, "test")]
+    data = load(rows, "rating", "time", "split", protocol="ratings", min_rating=3)
+    splits = named_splits(merge_splits(data))
+    assert [name for name in splits if ("1", "soured") in splits[name]] == ["train_dislikes"]
+
+
+def test_fractions_that_are_returned_in_full():
+    bought = np.random.default_rng(0).integers(1, 3000, (200, 2))
+    rows = [(user, "kept", 1, 0) for user in range(200)]
+    for user, (first, second) in enumerate(bought):
+        tenths = [first, second, -first - second + user % 2]
+        rows += [(user, "cloth", f"{n / 10:.1f}", day) for day, n in enumerate(tenths)]
+    seen = named_splits(load(rows, "quantity", "time", split="random"))["seen"]
+    assert seen == {(str(user), "cloth") for user in range(0, 200, 2)}
+
+
+def test_a_purchase_that_is_returned_within_its_period_is_no_repeat():
+    rows = [(user, item, 1, day) for user, item, day in ROWS]
+    rows += [(1, item, 1, day) for item in ("kept", "returned") for day in (0, 50)]
+    data = load([*rows, (1, "returned", -1, 51)], "quantity", "time")
+    items = likes_between(data, 50, np.inf)[1].tolist()
+    assert [data.item_ids[item] for item in items] == ["kept"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["1,200", "2.5", "7"], [1200, 2.5, 7]),
+        (["1,200", "1,000,000", "7"], [1200, 1e6, 7]),
+        (["1,200.50", "7"], [1200.5, 7]),
+        (["1,200", "2,5", "7"], [1.2, 2.5, 7]),
+        (["1,200", "0,250", "7"], [1.2, 0.25, 7]),
+        (["1,200", "7,000"], [1.2, 7]),
+        (["1.200", "2,5", "1.200,5"], [1200, 2.5, 1200.5]),
+        (["1.200", "7"], [1.2, 7]),
+        (["1.5", "2,5"], [1.5, 2.5]),
+    ],
+)
+@pytest.mark.parametrize("column", ["quantity", "weight"])
+def test_decimal_marks_and_thousands(cells, numbers, column):
+    rows = [(1, item, cell) for item, cell in enumerate(cells)]
+    read = load(rows, "amount", **{f"{column}_column": "amount"}).interactions
+    assert (read.weights if column == "weight" else read.quantities) == pytest.approx(numbers)
+
+
+def test_a_comma_that_could_be_either_is_refused_where_it_matters():
+    rows = [(1, "a", "1,200"), (1, "b", "7")]
+    assert load(rows, "quantity").counts["items"] == 2
+    for more, options in (([(1, "a", "-10")], {}), ([], {"weight_column": "quantity"})):
+        with pytest.raises(ValueError, match='"1,200", the comma could mark decimals or thousands'):
+            load(rows + more, "quantity", **options)

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.interactions import report_dropped
@@ -12,8 +12,6 @@ from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
 
-QUANTITY = "try_cast(replace(quantity, ',', '.') AS FLOAT)"
-WEIGHT = "try_cast(replace(weight, ',', '.') AS FLOAT)"
 # Events, as `columns.key` spells them, that undo a purchase, and that are merely no like.
 _RETURNS = re.compile(
     "(order|item|product|purchase)?(refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback)"
@@ -51,15 +49,21 @@ def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str
 
 
 def weigh_rows(
-    reader: Reader, roles: Collection[str], label: str, options: DataOptions
+    reader: Reader,
+    roles: Collection[str],
+    numbers: Mapping[str, str],
+    label: str,
+    options: DataOptions,
 ) -> dict[str, str]:
     """Drops the rows that count for nothing, and returns SQL for the `quantities` and `weights` of the
-    others, if there are any. `roles` are the columns that have values."""
+    others, if there are any. `roles` are the columns that have values, and `numbers` has the SQL that
+    reads the quantity and the weight."""
+    quantity = numbers["quantity"]
     if options.events and "event" not in roles:
         raise ValueError(
             f"{label}: the events have weights, but no column. Name it with {option('event_column')}."
         )
-    weight = f"coalesce({WEIGHT}, 1)" if "weight" in roles else "1"
+    weight = f"coalesce({numbers['weight']}, 1)" if "weight" in roles else "1"
     if "event" in roles:
         weights = _event_weights(reader, label, options)
         reader.db.execute(
@@ -69,7 +73,7 @@ def weigh_rows(
         factor = "(SELECT factor FROM events WHERE name = coalesce(event, ''))"
         weight = f"(CASE WHEN {factor} < 0 THEN -1 ELSE {factor} * {weight} END)"
     elif "weight" not in roles:
-        return {"quantities": f"coalesce({QUANTITY}, 'nan')"} if "quantity" in roles else {}
+        return {"quantities": f"coalesce({quantity}, 'nan')"} if "quantity" in roles else {}
 
     total = reader.value("SELECT count(*) FROM log")
     dropped = reader.value(f"DELETE FROM log WHERE {weight} = 0")
@@ -79,6 +83,6 @@ def weigh_rows(
     if dropped == total:
         raise ValueError(f"{label}: every row has a weight of 0")
     # A return of no stated quantity returns everything.
-    returned = f"-abs(coalesce(nullif({QUANTITY}, 0), 'inf'))"
-    values = {"quantities": f"if({weight} < 0, {returned}, coalesce({QUANTITY}, 'nan'))::FLOAT"}
+    returned = f"-abs(coalesce(nullif({quantity}, 0), 'inf'))"
+    values = {"quantities": f"if({weight} < 0, {returned}, coalesce({quantity}, 'nan'))::FLOAT"}
     return values | ({"weights": f"{weight}::FLOAT"} if options.events or "weight" in roles else {})

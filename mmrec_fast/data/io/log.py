@@ -12,8 +12,9 @@ from mmrec_fast.data.ids import NULLS, canonical_id, in_order, require_unrounded
 from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions, report_dropped
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.dates import date_reading, require_one_unit
-from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
+from mmrec_fast.data.io.events import weigh_rows
 from mmrec_fast.data.io.formats import open_table
+from mmrec_fast.data.io.numbers import number_reading
 from mmrec_fast.data.io.roles import find_roles
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
@@ -174,10 +175,18 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
     has = {role for role in columns.ROLES if reader.value(f'SELECT count("{role}") FROM log')}
     if "user" not in has:
         raise ValueError(f"{label} has no row with both a user and an item")
+    # The size of a quantity only says whether a return was in full.
+    may_have_returns = bool(has & {"event", "weight"}) or bool(
+        reader.value("SELECT count(*) FROM log WHERE prefix(quantity, '-')")
+    )
+    numbers = {
+        "quantity": number_reading(reader, "quantity", label, size_matters=may_have_returns),
+        "weight": number_reading(reader, "weight", label, size_matters=True),
+    }
     for role, value, expected in (
         ("rating", _RATING, "a number"),
-        ("quantity", QUANTITY, "a number"),
-        ("weight", WEIGHT, "a number"),
+        ("quantity", numbers["quantity"], "a number"),
+        ("weight", numbers["weight"], "a number"),
         ("split", _SPLIT, "0, 1, 2, train, valid or test"),
     ):
         unread = f"{role} IS NOT NULL AND NOT coalesce(isfinite({value}), false)"
@@ -186,7 +195,7 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
                 f"{label}: a {role} must be {expected}, got {quoted(bad)}. "
                 f"To ignore the column, pass {option(f'{role}_column', 'none')}."
             )
-    values = weigh_rows(reader, has, label, options)
+    values = weigh_rows(reader, has, numbers, label, options)
     if "rating" in has:
         values["ratings"] = f"coalesce({_RATING}, 'nan')"
     if "time" in has:
