@@ -74,7 +74,7 @@ def _loader(
     ] = None,
     quantity_column: o.QuantityColumn = None,
     item_separator: o.ItemSeparator = None,
-    date_format: Annotated[str | None, o.text("Such as %d/%m/%Y.", "FORMAT")] = None,
+    date_format: o.DateFormat = None,
     encoding: o.Encoding = "utf-8",
     protocol: Annotated[
         str | None,

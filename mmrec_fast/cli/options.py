@@ -56,6 +56,7 @@ UserColumn = Annotated[str | None, text("The log's user column, if its name is u
 ItemColumn = Annotated[str | None, text("The log's item column, if its name is unusual.")]
 RatingColumn = Annotated[str | None, text("The log's rating column, or none.")]
 TimeColumn = Annotated[str | None, text("The log's date column, or none.")]
+DateFormat = Annotated[str | None, text("Such as %d/%m/%Y.", "FORMAT")]
 SplitColumn = Annotated[str | None, text("The log's column of train, valid and test, or none.")]
 EventColumn = Annotated[str | None, text("The log's column of kinds of event, or none.")]
 Event = Annotated[

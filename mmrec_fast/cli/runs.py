@@ -195,6 +195,8 @@ def evaluate(
     user_column: o.UserColumn = None,
     item_column: o.ItemColumn = None,
     rating_column: o.RatingColumn = None,
+    time_column: o.TimeColumn = None,
+    date_format: o.DateFormat = None,
     event_column: o.EventColumn = None,
     event: o.Event = None,
     quantity_column: o.QuantityColumn = None,
@@ -208,5 +210,13 @@ def evaluate(
 ) -> None:
     """Compute a saved run's metrics."""
     keywords = o.data_keywords(locals())
-    results = mf.evaluate(mf.load(run), data, k or (), include_seen=include_seen, **keywords)
-    print(json.dumps(results)) if as_json else print_metrics(results)
+    rec = mf.load(run)
+    results = mf.evaluate(rec, data, k or (), include_seen=include_seen, **keywords)
+    if as_json:
+        print(json.dumps(results))
+    elif data is None and "warm_start_epochs" in rec.metrics:
+        print(
+            "A run that was trained with --from holds no rows out. Give later orders with --data."
+        )
+    else:
+        print_metrics(results)

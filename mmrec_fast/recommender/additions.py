@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -139,16 +140,24 @@ def _changed(
     return _described(run, done, changes), done
 
 
+def _as_text(cell: Any) -> str:
+    """A list is written as in JSON. A blank cell is None, or one of the values that pandas uses for
+    it, none of which is equal to itself."""
+    if isinstance(cell, np.ndarray | Tensor):
+        cell = cell.tolist()
+    if isinstance(cell, list | tuple):
+        return json.dumps([*filter(None, map(_as_text, cell))])
+    is_itself = cell == cell
+    is_blank = cell is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)
+    return "" if is_blank else str(cell).strip()
+
+
 def _cells_by_id(name: str, column: Iterable[Any] | None, ids: list[str]) -> dict[str, Any]:
-    """Without the blank cells. NaN, which is how pandas marks one, differs from itself."""
+    """Without the blank cells."""
     cells = [] if column is None else [column] if isinstance(column, str) else list(column)
     if column is not None and len(cells) != len(ids):
         raise ValueError(f"{name} must have {len(ids):,} entries, one per ID, got {len(cells):,}")
-    cells = [
-        json.dumps([*map(str, cell)]) if isinstance(cell, list | tuple) else cell for cell in cells
-    ]
-    texts = (str(cell).strip() if cell is not None and cell == cell else "" for cell in cells)
-    return {item: text for item, text in zip(ids, texts, strict=False) if text}
+    return {item: text for item, text in zip(ids, map(_as_text, cells), strict=False) if text}
 
 
 def add_from_rows(
@@ -189,11 +198,14 @@ def _options_as_in_training(
 ) -> DataOptions:
     """A table that only updates items may lack the columns of their content."""
     if table is None:
-        return options
+        return replace(options, item_id=options.item_id or run.source.get("item_id"))
 
     def has(name: str) -> bool:
         return find(table.names, [name]) is not None
 
+    for name in ("item_id", "title"):
+        if getattr(options, name) is None and (column := run.source.get(name)) and has(column):
+            options = replace(options, **{name: column})
     if not (options.text or options.image):
         used = {
             modality: encoder["columns"]
@@ -215,8 +227,9 @@ def add_from_files(scorer: Scorer, options: DataOptions, update: bool) -> tuple[
     It returns how many it added and how many it updated."""
     run = scorer.run
     options = replace(options, item_column=run.source["item_column"])
+    item_id = options.item_id or run.source.get("item_id")
     with reading(options.encoding) as reader:
-        opened = open_items(reader, options)
+        opened = open_items(reader, replace(options, item_id=item_id))
         content = read_content(
             reader, _options_as_in_training(run, options, opened, update), opened
         )

@@ -1,56 +1,16 @@
 """A saved run's metrics: on its own splits, or on a newer log."""
 
-import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import checks
-from mmrec_fast.data.dataset import Dataset
-from mmrec_fast.data.options import DataOptions
-from mmrec_fast.data.splits import merge_splits, split_dataset
 from mmrec_fast.evaluation import Metrics, make_evaluator
+from mmrec_fast.recommender.newer_log import newer_likes
 from mmrec_fast.recommender.recommender import Recommender
-from mmrec_fast.recommender.run import Run, Score
-from mmrec_fast.recommender.scoring import Scorer
-
-log = logging.getLogger(__name__)
-
-
-def _read_newer(run: Run, source: Any, options: dict[str, Any]) -> Dataset:
-    from mmrec_fast.data.load import load_unsplit
-
-    newer = source
-    if not isinstance(source, Dataset):
-        options = {"time_column": "none", "split_column": "none"} | options
-        newer = load_unsplit(source, DataOptions(**options))
-    if newer.interactions is None:
-        return newer
-    # A few rows cannot show their rating scale, so the run's threshold applies.
-    if newer.options.min_rating is None:
-        newer = replace(newer, options=replace(newer.options, min_rating=run.source["min_rating"]))
-    return split_dataset(newer, "top-k")
-
-
-def _newer_likes(scorer: Scorer, newer: Dataset, left_out: Tensor) -> Tensor:
-    """The likes in a newer log between the run's users and items, except the pairs in `left_out`."""
-    likes, width = merge_splits(newer).train, len(scorer.run.item_ids)
-    users = torch.tensor([scorer.user_numbers.get(user, -1) for user in newer.user_ids])[likes[0]]
-    items = torch.tensor([scorer.item_numbers.get(item, -1) for item in newer.item_ids])[likes[1]]
-    known = (users >= 0) & (items >= 0)
-    new = known & ~torch.isin(users * width + items, left_out[0] * width + left_out[1])
-    log.info(
-        "Evaluating on %d likes. Left out %d with an unknown user or item, and %d that the run has",
-        new.sum(),
-        (~known).sum(),
-        (known & ~new).sum(),
-    )
-    if not new.any():
-        raise ValueError("the log holds no new like between a user and an item of this run")
-    return torch.stack([users, items])[:, new]
+from mmrec_fast.recommender.run import Score
 
 
 def evaluate(
@@ -82,9 +42,7 @@ def evaluate(
     if newer is not None:
         run.require_tables()
         seen = torch.cat([*run.splits.values()], 1)
-        likes = _newer_likes(
-            scorer, _read_newer(run, newer, options), seen[:, :0] if include_seen else seen
-        )
+        likes = newer_likes(scorer, newer, options, include_seen)
         return measure(run.score, {"train": seen, "new": likes}, "new")
     splits, tested = (
         run.splits | (run.with_repeats if include_seen else {}),

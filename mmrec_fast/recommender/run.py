@@ -37,7 +37,7 @@ class Score(NamedTuple):
 class Run:
     model: str
     settings: dict[str, Any]
-    source: dict[str, Any]  # the data's fingerprint, its split and its encoders
+    source: dict[str, Any]  # the data's fingerprint, split, encoders, columns and last date
     metrics: dict[str, Any]
     user_ids: list[str]
     item_ids: list[str]

@@ -104,6 +104,13 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
     score = model.score(results.terms, job.settings)
     _fold_in_untrained_users(score.tables, encoder, results.terms, data)
     encoders = {name: m.encoder for name, m in data.modalities.items() if m.encoder}
+    # What `add-items` and `evaluate` need in order to read later files as this job read its own.
+    reading = {
+        "encoders": encoders,
+        "item_id": data.options.item_id,
+        "title": data.options.title,
+        "last_date": data.last_date,
+    }
     trained_rows = {"trained_users": view.users.numbers, "trained_items": view.items.numbers}
     recent_buyers = recency = None
     if data.is_dated:
@@ -113,7 +120,7 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
     return Run(
         model=job.model,
         settings=asdict(job.settings_of(results.trial)),
-        source=checkpoint.description["source"] | {"encoders": encoders},
+        source=checkpoint.description["source"] | reading,
         metrics=results.metrics,
         user_ids=list(data.user_ids),
         item_ids=list(data.item_ids),

@@ -11,6 +11,7 @@ import pytest
 import mmrec_fast as mf
 from mmrec_fast._runtime import native
 from mmrec_fast.cli import main
+from python_tests.data.logs import plain_log, write
 from python_tests.helpers import write_csv
 from python_tests.training.test_fit import assert_same_bits
 
@@ -185,3 +186,26 @@ def test_a_stopped_process_resumes_to_the_same_bits(
     assert "Resuming after" in run(capsys, *command[3:])[2]
     run(capsys, *train, "--out", tmp_path / "whole")
     assert_same_bits(mf.load(tmp_path / "stopped"), mf.load(tmp_path / "whole"))
+
+
+def test_add_items_reads_the_columns_that_training_named(capsys, tmp_path):
+    def catalogue(count, title):
+        rows = (f"{900 + n},{200 + n},{title} {n},internal" for n in range(count))
+        np.save(tmp_path / "text.npy", np.random.default_rng(0).normal(size=(count, 4)))
+        table = write(tmp_path / "items.csv", ["id,code,display,name", *rows])
+        return ["--items", table, "--features", f"text={tmp_path / 'text.npy'}"]
+
+    folder, names = tmp_path / "run", ["--item-id", "code", "--title", "display"]
+    run(
+        capsys,
+        "train",
+        plain_log(tmp_path),
+        *catalogue(8, "Old"),
+        *names,
+        "--epochs",
+        1,
+        "--out",
+        folder,
+    )
+    assert "Added 2 items" in run(capsys, "add-items", folder, *catalogue(10, "New"), "--update")[1]
+    assert mf.load(folder).titles == {str(200 + n): f"New {n}" for n in range(10)}

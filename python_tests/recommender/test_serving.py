@@ -163,3 +163,29 @@ def test_a_newer_log_is_judged_on_the_runs_own_scale(rec):
     with pytest.raises(ValueError, match="no rating is 3 or more"):
         mf.evaluate(rec, newer)
     assert mf.evaluate(rec, newer, np.array([90]), min_rating=1)["new"]["recall@90"] == 1
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        pd.Series(["7", None], dtype="string"),
+        pd.Series([7, None], dtype="Int64"),
+        [np.str_("7"), np.float32("nan")],
+        ["7", pd.NaT],
+    ],
+)
+def test_new_items_take_pandas_blanks(rec, titles):
+    rec.add_items(["a", "b"], {"text": np.ones((2, 32))}, titles=titles)
+    assert [rec.titles.get(item) for item in "ab"] == ["7", None]
+
+
+def test_a_kept_column_takes_arrays(shop_files):
+    vectors = {"text": (["0000001", "0000002"], np.eye(2))}
+    items = pd.DataFrame({"item": ["0000001", "0000002"], "tags": "old"})
+    data = mf.load_dataset(
+        shop_files / "orders.csv", items=items, keep_column="tags", features=vectors
+    )
+    rec = mf.fit("bpr", data, epochs=1)
+    tags = [np.array(["red", "wool"]), np.array(["blue", "wool"])]
+    rec.add_items(["a", "b"], {"text": np.eye(2)}, columns={"tags": tags})
+    assert rec.recommend(rec.user_ids[1], filter={"tags": "red"}).items == [["a"]]

@@ -1,0 +1,70 @@
+"""`evaluate` on a log that is newer than the run."""
+
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+import mmrec_fast as mf
+from python_tests.cli.test_commands import run
+from python_tests.training.dated_log import dated_log
+
+LOG = dated_log()
+PAST, FUTURE = LOG[LOG.time < 4500], LOG[LOG.time >= 4500]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("newer") / "run"
+    mf.fit("buyagain", PAST, out=folder)
+    return folder
+
+
+@pytest.mark.parametrize("include_seen", [False, True])
+def test_a_log_that_goes_back_to_the_start_counts_by_its_later_rows(folder, include_seen):
+    later, whole, overlapping = (
+        mf.evaluate(mf.load(folder), log, include_seen=include_seen)
+        for log in (FUTURE, LOG, LOG[LOG.time > 4000])
+    )
+    assert later == whole == overlapping
+
+
+def test_the_runs_own_log_is_refused(folder):
+    with pytest.raises(ValueError, match="no row that is later"):
+        mf.evaluate(mf.load(folder), PAST, include_seen=True)
+
+
+@pytest.mark.parametrize("lacks_dates", ["run", "log"])
+def test_without_dates_the_runs_own_rows_are_refused(folder, lacks_dates):
+    rec, columns = mf.load(folder), ["user", "item", "time"]
+    expected = mf.evaluate(rec, FUTURE, include_seen=True)
+    if lacks_dates == "run":
+        source = {name: value for name, value in rec.run.source.items() if name != "last_date"}
+        rec = mf.Recommender(replace(rec.run, source=source))
+    else:
+        columns.remove("time")
+    assert mf.evaluate(rec, FUTURE[columns], include_seen=True) == expected
+    with pytest.raises(ValueError, match="holds 100% of the run's own pairs"):
+        mf.evaluate(rec, LOG[columns], include_seen=True)
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"), [("rating", 5, 1), ("event", "order", "refund")]
+)
+def test_a_pair_is_judged_by_its_latest_row(folder, column, good, bad):
+    rec = mf.load(folder)
+    first, second = rec.recommend("0", k=2).items[0]
+    rows = [(first, good, 6000), (first, bad, 6001), (second, bad, 6000), (second, good, 6001)]
+    newer = pd.DataFrame(rows, columns=["item", column, "time"]).assign(user="0")
+    options = {"min_rating": 3} if column == "rating" else {}
+    metrics = mf.evaluate(rec, newer, [1, 2], **options)["new"]
+    assert (metrics["recall@1"], metrics["recall@2"]) == (0, 1)
+
+
+def test_the_command_takes_a_date_format(folder, tmp_path, capsys):
+    item = mf.load(folder).recommend("0", k=1).items[0][0]
+    (tmp_path / "new.csv").write_text(f"user,item,date\n0,{item},03/04/2024\n")
+    command = ["evaluate", folder, "--data", tmp_path / "new.csv"]
+    assert "--date-format" in run(capsys, *command)[2]
+    assert run(capsys, *command, "--date-format", "%d/%m/%Y")[0] == 0
+    assert run(capsys, *command, "--time-column", "none")[0] == 0
