@@ -14,7 +14,13 @@ from mmrec_fast.graph import Graph
 from mmrec_fast.ops.sparse_topk import SparseTerm, merged_topk
 from mmrec_fast.recommender.new_users import encode_users
 from mmrec_fast.recommender.run import Run
-from mmrec_fast.recommender.terms import Terms, sparse_term, user_table, without_trend
+from mmrec_fast.recommender.terms import (
+    Terms,
+    sparse_term,
+    user_table,
+    with_later_purchases,
+    without_trend,
+)
 
 
 def numbers_of(ids: list[str]) -> dict[str, int]:
@@ -168,7 +174,8 @@ class Scorer:
             moved = tables.users[user] + (after.vectors - both.vectors[1:])
             after = after._replace(vectors=moved, known=torch.tensor([True]))
         if after.sparse and (own := self.run.score.sparse) and own.repeats:
-            after = after._replace(sparse=after.sparse._replace(repeats=own.repeats.row(user)))
+            repeats = with_later_purchases(self.run.terms, own.repeats.row(user), liked)
+            after = after._replace(sparse=after.sparse._replace(repeats=repeats))
         seen = self.seen.edges_of(torch.tensor([user]))[1]
         return after._replace(seen=self._seen_by_one(seen, liked, disliked))
 

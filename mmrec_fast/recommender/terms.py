@@ -86,6 +86,10 @@ def user_table(
     )
 
 
+def _repeat_scores(terms: Terms, counts: Tensor) -> Tensor:
+    return terms.repeats * (_REPEAT_GAIN * counts).log1p()
+
+
 def sparse_term(terms: Terms, history: History, links: SparseRows | None) -> SparseTerm | None:
     def as_rows(values: Tensor) -> SparseRows:
         return SparseRows.from_sorted(history.pairs, values, history.shape[0])
@@ -96,7 +100,16 @@ def sparse_term(terms: Terms, history: History, links: SparseRows | None) -> Spa
         weighted = as_rows(terms.links * shares)
     if terms.repeats:
         counts = history.fading_counts(terms.repeat_half_life)
-        repeats = as_rows(terms.repeats * (_REPEAT_GAIN * counts).log1p())
+        repeats = as_rows(_repeat_scores(terms, counts))
     return (
         SparseTerm(weighted, links if weighted else None, repeats) if weighted or repeats else None
     )
+
+
+def with_later_purchases(terms: Terms, repeats: SparseRows, items: Tensor) -> SparseRows:
+    """One user's row of the repeats term, once the user has just bought these items as well."""
+    earlier_counts = (repeats.values.double() / terms.repeats).expm1() / _REPEAT_GAIN
+    bought, places = torch.cat([repeats.indices.long(), items]).unique(return_inverse=True)
+    counts = places.bincount(torch.cat([earlier_counts, torch.ones(len(items))]))
+    pairs = torch.stack([torch.zeros_like(bought), bought])
+    return SparseRows.from_sorted(pairs, _repeat_scores(terms, counts), rows=1)

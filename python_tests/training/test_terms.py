@@ -9,7 +9,8 @@ import torch
 
 import mmrec_fast as mf
 from mmrec_fast.data.history import History
-from mmrec_fast.recommender.terms import Terms
+from mmrec_fast.data.splits import merge_splits
+from mmrec_fast.recommender.terms import Terms, sparse_term
 from python_tests.cli.test_commands import run
 from python_tests.helpers import dense, fit_with_stops, whole_score
 from python_tests.training.dated_log import QUICK, dated_log
@@ -246,3 +247,19 @@ def test_the_commands(log, tmp_path, capsys):
         f"| {name} |" in out
         for name in ("trending", "buyagain", "itemknn", "ease", "recall@20 with repeats")
     )
+
+
+def test_a_known_users_history_counts_as_repeat_purchases():
+    """With no fading, later purchases must score as if the run had been trained on them."""
+    log = dated_log()
+    rec = mf.fit("buyagain", log)
+    terms = replace(rec.run.terms, repeat_half_life=0)
+    history = History.of(merge_splits(mf.load_dataset(log)))
+    score = rec.run.score._replace(sparse=sparse_term(terms, history, None))
+    rec = mf.Recommender(replace(rec.run, terms=terms, score=score))
+    own = [*log[log.user == 3].item]
+    later = [own[0], *[next(item for item in range(150) if item not in own)] * 3]
+    known = rec.recommend(3, 150, history=later, include_seen=True)
+    new = rec.recommend_for(own + later, 150, include_seen=True)
+    assert known.items[0][0] == str(later[-1])
+    assert known.scores[0] == pytest.approx(new.scores[0], rel=1e-4)
