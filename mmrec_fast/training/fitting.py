@@ -76,7 +76,7 @@ def fit(
     start = None
     if start_from is not None:
         start = (start_from if isinstance(start_from, Recommender) else load(start_from)).run
-        settings = settings_from(start, name, model_type) | settings
+        settings = settings_from(start, name, model_type, settings)
         protocol = protocol or start.protocol
     model_type.settings_type.build(settings)  # so that a mistake shows before the data is read
     if out is None and resume:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import Model
@@ -30,7 +31,10 @@ _FEWEST_EPOCHS = 2
 _RATE_SHARE = 0.5  # of the learning rates, since the weights start near their end
 
 
-def settings_from(start: Run, model: str, model_type: type[Model]) -> dict[str, Any]:
+def settings_from(
+    start: Run, model: str, model_type: type[Model], given: dict[str, Any]
+) -> dict[str, Any]:
+    """The earlier run's settings, changed by a preset and then by the others that are given."""
     if model_type.uses_triples:
         raise ValueError(
             f"{model} cannot start from an earlier run, which keeps no names of entities"
@@ -38,8 +42,9 @@ def settings_from(start: Run, model: str, model_type: type[Model]) -> dict[str, 
     if start.model != model:
         raise ValueError(f"the run to start from is a {start.model} model, and not {model}")
     # A run from before these settings existed had none of what they turn on.
-    names = model_type.settings_type.names()
-    return {name: value for name, value in IMPLIED.items() if name in names} | start.settings
+    kind = model_type.settings_type
+    implied = {name: value for name, value in IMPLIED.items() if name in kind.names()}
+    return implied | start.settings | (kind.PAPER if given.get("preset") == "paper" else {}) | given
 
 
 def usable_terms(terms: Terms, job: Job) -> Terms:
@@ -98,6 +103,31 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
         group["lr"] *= _RATE_SHARE
 
 
+def _warn_of_lost_ids(start: Run, data: Dataset) -> None:
+    for kind, earlier_ids, has_vector, ids, cure in (
+        ("users", start.user_ids, start.tables.known_users, data.user_ids, "the whole log"),
+        (
+            "items",
+            start.item_ids,
+            start.tables.known_items,
+            data.item_ids,
+            "their rows or features",
+        ),
+    ):
+        numbers = numbers_of(earlier_ids)
+        is_lost = has_vector.clone()
+        is_lost[[numbers[name] for name in ids if name in numbers]] = False
+        if lost := is_lost.nonzero()[:, 0].tolist():
+            log.warning(
+                "This data lacks %s of the earlier run's %s, such as %r, so the new run will too. "
+                "To keep them, give %s.",
+                f"{len(lost):,}",
+                kind,
+                earlier_ids[lost[0]],
+                cure,
+            )
+
+
 def warm_start(
     job: Job, start: Run, checkpoint: Checkpoint
 ) -> tuple[FittedModel, Trial, dict[str, Any]]:
@@ -117,6 +147,7 @@ def warm_start(
         raise ValueError(
             "the run to start from uses dates, and this data has none, or a random split"
         )
+    _warn_of_lost_ids(start, job.data)
     best_epoch = start.metrics["best_epoch"]
     epochs = min(job.settings.epochs, max(_FEWEST_EPOCHS, math.ceil(_EPOCH_SHARE * best_epoch)))
     decay: float = start.settings["table_decay"]

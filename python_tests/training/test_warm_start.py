@@ -76,3 +76,17 @@ def test_other_models_start_from_their_runs(shop_files, model):
     first = mf.fit(model, data, epochs=2)
     second = mf.fit(model, data, start_from=first, learning_rate=0, table_learning_rate=0)
     torch.testing.assert_close(second.tables, first.tables)
+
+
+def test_lost_users_and_items_are_named(nights, tmp_path, capsys):
+    command = ["train", nights / "second.csv", "--from", nights / "first"]
+    errors = run(capsys, *command, "--out", tmp_path / "run")[2]
+    for kind in ("users", "items"):
+        assert f"lacks 1 of the earlier run's {kind}, such as '5'" in errors
+    assert "holds no rows out" in run(capsys, "evaluate", tmp_path / "run")[1]
+
+
+def test_a_preset_changes_the_earlier_settings(nights):
+    log, start = nights / "second.csv", nights / "first"
+    rec = mf.fit("smoothgcn", log, start_from=start, preset="paper", sparse_term=True)
+    assert (rec.settings["time_terms"], rec.settings["sparse_term"]) == (False, True)
