@@ -22,6 +22,10 @@ def parse_space(kind: type[Settings], given: Mapping[str, Any], fixed: dict[str,
     for name, values in given.items():
         if name in fixed or name == "preset":
             raise ValueError(f"{name} cannot be searched" + " and set too" * (name in fixed))
+        if name == "stop_on":
+            raise ValueError(
+                "stop_on cannot be searched, since it is the metric that ranks the trials"
+            )
         if isinstance(values, str):
             values = tuple(values.split(":")) if ":" in values else values.split(",")
         if not isinstance(values, list | tuple) or not values:

@@ -85,6 +85,7 @@ def test_the_command_prints_flags_that_train_takes(capsys, shop_files, tmp_path)
         ({"layers": "1,x"}, "whole number"),
         ({"layers": 2}, "list of choices"),
         ({"width": [4, 8]}, "cannot be searched and set too"),
+        ({"stop_on": "recall@5,recall@50"}, "the metric that ranks the trials"),
         ({"layers": (1, 3)}, r"\.\[tune\]"),
     ],
 )
