@@ -15,7 +15,11 @@ from mmrec_fast.nn import TwoViewEncoder
 Loss = Tensor | Mapping[str, Tensor]  # one number, or named parts, which are added up and logged
 
 
-class UserTable(nn.Embedding):
+class IdTable(nn.Embedding):
+    """An embedding that counts as an ID table wherever in a model it is kept."""
+
+
+class UserTable(IdTable):
     """An ID table with one row per user. Under several processes, each holds its own users' rows."""
 
 
@@ -90,13 +94,14 @@ class Model(nn.Module):
         return tuple(name for name, x in self.id_tables().items() if isinstance(x, UserTable))
 
     def id_tables(self) -> dict[str, nn.Embedding]:
-        """The model's own embeddings, alone or in lists, by the names of their weights."""
-        found: dict[str, nn.Module] = {}
-        for name, child in self.named_children():
-            if isinstance(child, nn.ModuleList):
-                found |= {f"{name}.{number}": member for number, member in enumerate(child)}
-            found[name] = child
-        return {f"{name}.weight": x for name, x in found.items() if isinstance(x, nn.Embedding)}
+        """Each `IdTable`, and the model's own embeddings, alone or in lists, by their weights' names."""
+        found: list[nn.Module] = [
+            module for module in self.modules() if isinstance(module, IdTable)
+        ]
+        for child in self.children():
+            found += child if isinstance(child, nn.ModuleList) else [child]
+        tables = {id(x.weight): x for x in reversed(found) if isinstance(x, nn.Embedding)}
+        return {name: tables[id(p)] for name, p in self.named_parameters() if id(p) in tables}
 
     def parameter_groups(self, settings: Any) -> list[dict[str, Any]]:
         """AdamW's groups: the ID tables, and all the other parameters."""

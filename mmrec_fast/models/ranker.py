@@ -11,7 +11,7 @@ from mmrec_fast._runtime import native
 from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.models.base import Loss, Model, UserTable
+from mmrec_fast.models.base import IdTable, Loss, Model, UserTable
 from mmrec_fast.models.objective import Objective, Output
 from mmrec_fast.models.ranker_settings import RankerSettings
 from mmrec_fast.models.settings import Settings
@@ -64,7 +64,7 @@ class Ranker(Model):
     def table(self, count: int, width: int) -> nn.Embedding:
         """A new ID table for anything but users."""
         rows = self._random_rows(torch.arange(count), count, width)
-        return nn.Embedding.from_pretrained(rows, freeze=False)
+        return IdTable.from_pretrained(rows, freeze=False)
 
     def _random_rows(self, rows: Tensor, count: int, width: int) -> Tensor:
         """These rows of a random table, which is the same for any number of processes."""

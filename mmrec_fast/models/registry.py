@@ -1,7 +1,10 @@
 """The models by name, and the name under which a run records a model."""
 
+import contextlib
+import inspect
 import pkgutil
 
+from mmrec_fast._runtime.cache import digest
 from mmrec_fast.models.base import Model
 from mmrec_fast.models.baselines import EASE, BuyAgain, ItemKNN, Trending
 from mmrec_fast.models.bpr import BPR
@@ -76,3 +79,14 @@ def name_of(model: ModelChoice) -> str:
         return model.lower()
     listed = (name for name, other in MODELS.items() if other is kind)
     return next(listed, f"{kind.__module__}:{kind.__qualname__}")
+
+
+def code_digest(model: ModelChoice) -> str | None:
+    """Of the source of a user's own class and its own base classes. None for our models, and where
+    Python has no source, as in an interactive shell."""
+    sources = []
+    for kind in model_named(model).__mro__:
+        if kind.__module__.partition(".")[0] not in ("mmrec_fast", "torch", "builtins"):
+            with contextlib.suppress(OSError, TypeError):
+                sources.append(inspect.getsource(kind))
+    return digest(sources) if sources else None

@@ -4,6 +4,7 @@ import base64
 import logging
 import os
 import zlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,11 +19,12 @@ from mmrec_fast.data.history import has_repeats
 from mmrec_fast.evaluation import make_evaluator
 from mmrec_fast.graph import Graph
 from mmrec_fast.models import MODELS, ModelChoice, Settings, model_named, name_of
+from mmrec_fast.models.registry import code_digest
 from mmrec_fast.ops import topk
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.ops.sparse_topk import sparse_topk
 from mmrec_fast.recommender.run import Score
-from mmrec_fast.studies.folder import Folder, lock
+from mmrec_fast.studies.folder import Folder, is_other_code, lock
 from mmrec_fast.studies.report import Comparison, summarise
 from mmrec_fast.training.checkpoint import Checkpoint
 from mmrec_fast.training.job import DataSource, Job, SharedTrainingSets, dataset_for, protocol_for
@@ -54,6 +56,15 @@ def contender(entry: ModelChoice, shared: Mapping[str, Any]) -> tuple[ModelChoic
         raise ValueError("compare sets the seed of each run. Give seeds instead.")
     kind.build(settings)
     return model, settings
+
+
+def _require_distinct_names(classes: Sequence[ModelChoice]) -> None:
+    for name, count in Counter(map(name_of, set(classes))).items():
+        if count > 1:
+            raise ValueError(
+                f"{count} of the classes are named {name}. "
+                "Give each a __qualname__ of its own, or make their difference a setting."
+            )
 
 
 def _coverage(score: Score, data: Dataset, users: Tensor) -> float:
@@ -140,6 +151,7 @@ def compare(
     if not models and protocol is None:
         protocol = data.protocol if isinstance(data, Dataset) else "top-k"
     entries = models or _USUAL[protocol_for([], protocol)].split()
+    _require_distinct_names([entry for entry in entries if not isinstance(entry, str)])
     contenders = {
         entry if isinstance(entry, str) else name_of(entry): contender(entry, settings)
         for entry in entries
@@ -167,6 +179,7 @@ def compare(
         results: dict[str, list[dict[str, Any]]] = {label: [] for label in contenders}
         shared: SharedTrainingSets = {}
         for label, (model, changes) in contenders.items():
+            code = code_digest(model)
             for seed in numbers:
                 chosen = model_named(model).settings_type.build(
                     changes | {"seed": seed}, data.protocol
@@ -181,9 +194,9 @@ def compare(
                     reports_baseline=False,
                     shared=shared,
                 )
-                if (key := _key(job)) not in done:
+                if (key := _key(job)) not in done or is_other_code(done[key], code):
                     log.info("%s, seed %d", label, seed)
-                    done[key] = {"model": label, "seed": seed} | _measure(job)
+                    done[key] = {"model": label, "seed": seed, "code": code} | _measure(job)
                     folder.save({"runs": done})
                 results[label].append(_unpacked(done[key]))
         comparison = summarise(results)

@@ -55,6 +55,11 @@ def lock(path: str | os.PathLike | None) -> AbstractContextManager[None]:
     return nullcontext() if path is None else locked(path, wait=False)
 
 
+def is_other_code(saved: dict[str, Any], code: str | None) -> bool:
+    """Whether saved results are known to be of another version of the user's class."""
+    return None not in (saved.get("code"), code) and saved["code"] != code
+
+
 def _is_a_study(file: Path) -> bool:
     """By how `save` begins it, so that a user's file of the same name is never replaced."""
     return file.is_file() and re.match(rb'\{\s*"format": \d+', file.read_bytes()) is not None

@@ -15,6 +15,11 @@ class Range(NamedTuple):
 
 Space = dict[str, list | Range]
 
+_NOT_COMPARABLE = {"stop_on": "it is the metric that ranks the trials"} | dict.fromkeys(
+    ("time_terms", "sparse_term", "popularity_term", "refit"),
+    "a trial is scored before it takes effect",
+)
+
 
 def parse_space(kind: type[Settings], given: Mapping[str, Any], fixed: dict[str, Any]) -> Space:
     """A list or "a,b,c" is those choices, and a pair or "low:high" a range. Every value is checked."""
@@ -22,10 +27,8 @@ def parse_space(kind: type[Settings], given: Mapping[str, Any], fixed: dict[str,
     for name, values in given.items():
         if name in fixed or name == "preset":
             raise ValueError(f"{name} cannot be searched" + " and set too" * (name in fixed))
-        if name == "stop_on":
-            raise ValueError(
-                "stop_on cannot be searched, since it is the metric that ranks the trials"
-            )
+        if name in _NOT_COMPARABLE:
+            raise ValueError(f"{name} cannot be searched, since {_NOT_COMPARABLE[name]}")
         if isinstance(values, str):
             values = tuple(values.split(":")) if ":" in values else values.split(",")
         if not isinstance(values, list | tuple) or not values:

@@ -12,9 +12,11 @@ import torch
 from mmrec_fast._runtime import checks
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.extras import require
-from mmrec_fast.models import ModelChoice, model_named, name_of
+from mmrec_fast._runtime.spelling import option
+from mmrec_fast.models import MODELS, ModelChoice, model_named, name_of
+from mmrec_fast.models.registry import code_digest
 from mmrec_fast.ops.device import choose_device
-from mmrec_fast.studies.folder import Folder, lock
+from mmrec_fast.studies.folder import Folder, is_other_code, lock
 from mmrec_fast.studies.space import Range, ask, grid, parse_space
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import DataSource, Job, dataset_for, protocol_for
@@ -80,8 +82,10 @@ def tune(
     kind.build(settings)
     protocol_for([model], protocol)
     usual = {name: values for name, values in kind.SPACE.items() if name not in settings}
-    if not (searched := parse_space(kind, space or usual, settings)) or not kind.SPACE:
-        raise ValueError(f"{name_of(model)} has nothing left to tune")
+    if model_type in MODELS.values() and not kind.SPACE:
+        raise ValueError(f"{name_of(model)} has nothing to tune")
+    if not (searched := parse_space(kind, space or usual, settings)):
+        raise ValueError(f"{name_of(model)} has nothing left to tune. Name a setting to search.")
     points = None
     if trials is None and not any(isinstance(values, Range) for values in searched.values()):
         trials = len(points := grid(searched))
@@ -94,6 +98,11 @@ def tune(
         trials = checks.whole_number("trials", _TRIALS if trials is None else trials, 1)
     with lock(out):
         folder, where = Folder(out, "tuning.json", resume, overwrite), choose_device(device)
+        if is_other_code(folder.saved, code := code_digest(model)):
+            raise ValueError(
+                f"{name_of(model)} has been edited since the trials in {folder.file}. "
+                f"Choose another folder, or start again with {option('overwrite', True)}."
+            )
         data = dataset_for([model], data, protocol)
 
         def first_job(fixed: dict[str, Any]) -> Job:
@@ -124,6 +133,7 @@ def tune(
             return {
                 "study": study,
                 "model": first.model,
+                "code": code,
                 "metric": first.stopping_metric,
                 "best": best,
                 "trials": done,

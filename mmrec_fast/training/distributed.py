@@ -10,9 +10,12 @@ from torch import Tensor
 
 from mmrec_fast._runtime.launch import is_distributed, local_rank_and_size
 from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.distributed import SINGLE_PROCESS, PeerError, ProcessGroup, init_process_group
+from mmrec_fast.models import MODELS, Model
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.training.trainer import Trainer
+from mmrec_fast.training.weights import may_have_id_rows
 
 
 def _local_device(wanted: str | torch.device) -> torch.device:
@@ -71,10 +74,35 @@ def reporting_termination() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is about to end, with its message
 
 
+def _require_user_tables(model: Model, view: TrainingView) -> None:
+    """Any other parameter is copied to each process, so its rows cannot be the process's own users."""
+    users, items = view.shape
+    for name, parameter in model.named_parameters():
+        if name in model.sharded or not may_have_id_rows(model, name):
+            continue
+        has_user_rows = parameter.shape[:1] == (users,) and users not in (
+            items,
+            *parameter.shape[1:],
+        )
+        if all(view.shard.group.all_gather_object(has_user_rows)):
+            raise ValueError(
+                f"{name} has a row for each user. To train over several processes, "
+                "make it with self.user_table(width)."
+            )
+
+
 class ShardedTrainer(Trainer):
     """Every process shuffles all the examples alike, and takes its own users' part of each batch."""
 
     can_capture = False
+
+    def _build(self, model_type: type[Model], view: TrainingView) -> Model:
+        model = super()._build(model_type, view)
+        if model_type not in MODELS.values():
+            _require_user_tables(model, view)
+        sharded = model.sharded
+        self.copied = [p for name, p in model.named_parameters() if name not in sharded]
+        return model
 
     def _own_examples(self, examples: Tensor) -> Tensor:
         users = self.shard.rows.positions[examples[0]]
@@ -88,5 +116,4 @@ class ShardedTrainer(Trainer):
     def _backward(self, loss: Tensor, terms: Tensor | int) -> None:
         group, own_terms = self.shard.group, torch.as_tensor(terms, device=self.device)
         super()._backward(loss * (own_terms / group.all_reduce(own_terms)), terms)
-        copied = (p for name, p in self.model.named_parameters() if name not in self.model.sharded)
-        group.all_reduce_many_([p.grad for p in copied if p.grad is not None])
+        group.all_reduce_many_([p.grad for p in self.copied if p.grad is not None])

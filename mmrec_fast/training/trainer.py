@@ -21,6 +21,7 @@ from mmrec_fast.ops import check_faults
 from mmrec_fast.ops.rounding import rounded_products
 from mmrec_fast.training.cuda_graphs import CudaGraphRunner
 from mmrec_fast.training.optimizer import MOMENTS, AdamW
+from mmrec_fast.training.weights import copy_shared_features, load_state, require_dense, state_of
 
 
 class DivergenceError(ValueError):
@@ -32,12 +33,15 @@ def build_model(
 ) -> Model:
     pages.release()
     with seeded(settings.seed, device):
-        return model_type(view, settings, device).to(device)
+        model = model_type(view, settings, device).to(device)
+    require_dense(model)
+    copy_shared_features(model, view)
+    return model
 
 
 def load_weights(model: Model, shard: Shard, weights: dict[str, Tensor]) -> None:
     """Gives a model its share of `Trainer.weights`."""
-    model.load_state_dict(shard.select_state(weights, model.sharded))
+    load_state(model, shard.select_state(weights, model.sharded))
 
 
 class Trainer:
@@ -100,11 +104,13 @@ class Trainer:
     def _step(self, batch: Tensor) -> None:
         loss, terms = self._loss(batch)
         if isinstance(loss, Mapping):
-            for name, part in loss.items():
+            parts = {name: self._one_number(part) for name, part in loss.items()}
+            for name, part in parts.items():
                 if name not in self.named_sums:
                     self.named_sums[name] = self.sums.new_zeros(())
                 self.named_sums[name] += part.detach().double() * terms
-            loss = torch.stack([*loss.values()]).sum()
+            loss = torch.stack([*parts.values()]).sum()
+        loss = self._one_number(loss)
         self._backward(loss, terms)
         self.optimizer.step(self.rate_share)
         self.seed += 1
@@ -116,6 +122,14 @@ class Trainer:
             share = (9 / (self.steps + 8)).clamp_min(1 - self.settings.averaging)
             for name, average in self.averages.items():
                 average.lerp_(self.parameters[name], share)
+
+    def _one_number(self, loss: Tensor | float) -> Tensor:
+        """A part that is switched off may be a plain 0."""
+        if not isinstance(loss, Tensor):
+            return torch.full((), float(loss), device=self.device)
+        if loss.numel() != 1:
+            raise ValueError(f"a loss must be one number, got the shape {tuple(loss.shape)}")
+        return loss.reshape(()) if loss.dim() else loss
 
     def _loss(self, batch: Tensor) -> tuple[Loss, Tensor | int]:
         """The batch's loss, and the number of terms that it is the mean of."""
@@ -173,13 +187,13 @@ class Trainer:
 
     def weights(self) -> dict[str, Tensor]:
         """A copy of the weights that are evaluated, on the CPU and with every process's users."""
-        weights = self.model.state_dict() | self.averages
+        weights = state_of(self.model) | self.averages
         copies = {name: value.to("cpu", copy=True) for name, value in weights.items()}
         return dict(self._gather(copies, self.model.sharded))
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
         """The reverse of `weights`. The averages start from them too."""
-        self.model.load_state_dict(self._select(weights, self.model.sharded))
+        load_state(self.model, self._select(weights, self.model.sharded))
         for name, average in self.averages.items():
             average.copy_(self.parameters[name])
 
@@ -197,7 +211,7 @@ class Trainer:
     def _state(self) -> tuple[dict[str, Tensor], set[str]]:
         """All that the next epoch depends on, and the names of the tensors with one row per user."""
         groups = {
-            "model": self.model.state_dict(),
+            "model": state_of(self.model),
             "average": self.averages,
             "count": {"steps": self.steps},
         }

@@ -24,6 +24,7 @@ from mmrec_fast.ops.sparse_topk import SparseRows, SparseTerm
 from mmrec_fast.recommender.new_items import Anchors, Placement
 from mmrec_fast.recommender.run import Score, Tables
 from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
+from mmrec_fast.training.weights import state_of
 
 MOST_VALIDATED_USERS = 20_000  # past this many, each epoch is validated on a fixed sample
 _PAIRS_AT_ONCE = 1 << 15
@@ -192,7 +193,7 @@ class FittedModel:
     @torch.no_grad()
     def of(cls, model: Model, training_set: TrainingSet) -> Self:
         view = training_set.view
-        weights = dict(view.shard.gather_state(model.state_dict(), model.sharded))
+        weights = dict(view.shard.gather_state(state_of(model), model.sharded))
         if not model.has_tables:
             scores = training_set.pair_scores(model.eval(), "valid", "test")
             return cls(training_set, training_set.empty_tables(), weights, None, scores)

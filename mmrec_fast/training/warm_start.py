@@ -23,6 +23,7 @@ from mmrec_fast.training.refit import refit
 from mmrec_fast.training.sizing import require_room
 from mmrec_fast.training.trainer import Trainer
 from mmrec_fast.training.training_set import FittedModel
+from mmrec_fast.training.weights import may_have_id_rows
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,12 @@ def settings_from(
     # A run from before these settings existed had none of what they turn on.
     kind = model_type.settings_type
     implied = {name: value for name, value in IMPLIED.items() if name in kind.names()}
-    return implied | start.settings | (kind.PAPER if given.get("preset") == "paper" else {}) | given
+    earlier = implied | start.settings
+    if given.get("preset") == "paper":
+        earlier |= kind.PAPER
+    elif given.get("preset") == "default":
+        earlier = {name: x for name, x in earlier.items() if (name, x) not in kind.PAPER.items()}
+    return earlier | given
 
 
 def usable_terms(terms: Terms, job: Job) -> Terms:
@@ -63,8 +69,14 @@ def _earlier_rows(ids: list[str], earlier_ids: list[str], trained: Tensor) -> Te
     return torch.tensor([rows.get(name, -1) for name in ids], dtype=torch.int64)
 
 
+def _is_data_sized(buffer: Tensor, data: Dataset) -> bool:
+    """Whether a buffer seems to describe the users, the items or the likes, and so to be out of date."""
+    likes = data.train.shape[1]
+    return bool({*buffer.shape} & {*data.shape, sum(data.shape), likes, 2 * likes})
+
+
 def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
-    """The ID tables take the earlier rows of the IDs that had one, and the other weights are copied."""
+    """Tables take the earlier rows of the IDs that had one, and the other weights are copied."""
     model, weights, data = trainer.model, start.weights, view.all_users
     users = _earlier_rows(data.user_ids, start.user_ids, weights["trained_users"])
     items = _earlier_rows(data.item_ids, start.item_ids, weights["trained_items"])
@@ -75,29 +87,36 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
         f"{(items >= 0).sum():,}",
         f"{len(items):,}",
     )
-    earlier_counts = len(weights["trained_users"]), len(weights["trained_items"])
+    earlier_users, earlier_items = len(weights["trained_users"]), len(weights["trained_items"])
+    nodes = torch.cat([users, torch.where(items >= 0, items + earlier_users, -1)])
+    # A plain parameter does not say whose rows it has, but its earlier and its present height do.
+    rows_by_heights: dict[tuple[int, ...], Tensor] = {
+        (earlier_users + earlier_items, len(nodes)): nodes,
+        (earlier_users, len(users)): users,
+        (earlier_items, len(items)): items,
+    }
     fresh = trainer.weights()
-    for name in trainer.parameters:
-        parameter, rows = fresh[name], None
+    for name, value in fresh.items():
+        earlier, rows = weights.get(name), None
+        if name not in trainer.parameters:
+            is_state = value.is_floating_point() and not _is_data_sized(value, data)
+            if is_state and earlier is not None and earlier.shape == value.shape:
+                value.copy_(earlier)
+            continue
         if name in model.sharded:
             rows = users
-        elif name in model.id_tables() and name in weights:
-            # A plain embedding does not say whose rows it has, but its height does.
-            sides = {(earlier_counts[0], len(users)): users, (earlier_counts[1], len(items)): items}
-            rows = sides.get((len(weights[name]), len(parameter)))
+        elif earlier is not None and may_have_id_rows(model, name):
+            rows = rows_by_heights.get(earlier.shape[:1] + value.shape[:1])
         first_dimension = int(rows is not None)
-        if (
-            name not in weights
-            or weights[name].shape[first_dimension:] != parameter.shape[first_dimension:]
-        ):
+        if earlier is None or earlier.shape[first_dimension:] != value.shape[first_dimension:]:
             raise ValueError(
                 f"the run to start from has no weights of this shape for {name}. "
                 "Keep its widths, and give the same kinds of item features."
             )
         if rows is not None:
-            parameter[rows >= 0] = weights[name][rows[rows >= 0]]
+            value[rows >= 0] = earlier[rows[rows >= 0]]
         else:
-            parameter.copy_(weights[name])
+            value.copy_(earlier)
     trainer.load_weights(fresh)
     for group in trainer.optimizer.groups:
         group["lr"] *= _RATE_SHARE

@@ -86,6 +86,7 @@ def test_the_command_prints_flags_that_train_takes(capsys, shop_files, tmp_path)
         ({"layers": 2}, "list of choices"),
         ({"width": [4, 8]}, "cannot be searched and set too"),
         ({"stop_on": "recall@5,recall@50"}, "the metric that ranks the trials"),
+        ({"sparse_term": [False, True]}, "scored before it takes effect"),
         ({"layers": (1, 3)}, r"\.\[tune\]"),
     ],
 )

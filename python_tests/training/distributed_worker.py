@@ -9,6 +9,7 @@ import torch
 import mmrec_fast as mf
 from mmrec_fast.data.shop import generate_shop
 from mmrec_fast.training.trainer import Trainer
+from python_tests.training.test_own_models import QUICK, Nested, Untabled
 
 WIDE = {"width": 32, "rounded_products": False}
 JOBS = {
@@ -73,6 +74,11 @@ def train_all(folder):
             device="cpu",
             start_from=folder / "smoothgcn wide",
         )
+        results["nested"] = mf.fit(Nested, data, device="cpu", **QUICK).user_embeddings
+        try:
+            mf.fit(Untabled, data, device="cpu", **QUICK)
+        except ValueError as error:
+            results["refusal"] = str(error)
     finally:
         Trainer.train_epoch = train_epoch
     return results

@@ -38,7 +38,7 @@ def losses(rec):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     one, two = tmp_path_factory.mktemp("one"), tmp_path_factory.mktemp("two")
-    torchrun(distributed_worker.__file__, two)
+    torchrun("-m", distributed_worker.__name__, two)
     return (
         one,
         two,
@@ -63,6 +63,12 @@ def test_two_processes_train_the_model_of_one(trained, name):
 def test_two_processes_start_from_a_run_as_one_does(trained):
     one, two = (mf.load(folder / "warm") for folder in trained[:2])
     torch.testing.assert_close(two.tables, one.tables, atol=2e-3, rtol=1e-3)
+
+
+def test_a_nested_user_table_is_shared_out_and_a_plain_parameter_refused(trained):
+    for rank in trained[3]:
+        torch.testing.assert_close(rank["nested"], trained[2]["nested"], atol=2e-3, rtol=1e-3)
+        assert "tastes has a row for each user" in rank["refusal"]
 
 
 def test_crmman_trains_alike_with_draws_of_its_own(trained):

@@ -254,3 +254,9 @@ def test_the_time_left_covers_the_later_trials_and_the_refit(shop_files, monkeyp
     guesses.clear()
     mf.fit("bpr", shop_files / "orders.csv", epochs=3)
     assert guesses[0] == 6
+
+
+def test_a_class_with_no_ranges_of_its_own_is_tuned_over_those_given(shop):
+    assert len(mf.tune(Pull, shop, {"shrink": [0.1, 1.0]}, epochs=1)["trials"]) == 2
+    with pytest.raises(ValueError, match="Name a setting"):
+        mf.tune(Pull, shop)

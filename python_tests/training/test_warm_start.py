@@ -90,3 +90,5 @@ def test_a_preset_changes_the_earlier_settings(nights):
     log, start = nights / "second.csv", nights / "first"
     rec = mf.fit("smoothgcn", log, start_from=start, preset="paper", sparse_term=True)
     assert (rec.settings["time_terms"], rec.settings["sparse_term"]) == (False, True)
+    rec = mf.fit("smoothgcn", log, start_from=rec, preset="default")
+    assert (rec.settings["time_terms"], rec.settings["width"]) == (True, 16)

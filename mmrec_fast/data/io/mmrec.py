@@ -28,7 +28,7 @@ def _without_the_mean(vectors: Vectors) -> Vectors:
     """MMRec's preprocessing fills a missing image with the mean of the others."""
     mean = vectors.values.mean(0, dtype=np.float64).astype(np.float32)
     distances = np.array([np.abs(row - mean).max() for row in vectors.values])
-    real = distances > 1e-3 * np.median(distances)
+    real = distances > 1e-3 * np.median(np.unique(distances))  # the filled rows count once
     if real.all() or not real.any():
         return vectors
     return Vectors(
