@@ -1,6 +1,7 @@
 """`--config FILE`: a command's flags and the model's settings, from YAML, TOML or JSON."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,14 @@ _FLAGS_THAT_ARE_SETTINGS = ("epochs", "seed", "refit")
 def _read(file: Path) -> dict[str, Any]:
     import yaml
 
+    class Loader(yaml.BaseLoader):
+        """It leaves every value but a null as text, so that `no` and `007` stay what was typed."""
+
+    null = "tag:yaml.org,2002:null"
+    Loader.add_implicit_resolver(null, re.compile("(~|null|Null|NULL|)$"), [*"~nN", ""])
+    Loader.add_constructor(null, lambda *_: None)
     parsers: dict[str, Any] = {".toml": tomllib.loads, ".json": json.loads}
-    # BaseLoader leaves every value as text, so that `no` and `007` stay what was typed.
-    parsers |= dict.fromkeys((".yaml", ".yml"), lambda text: yaml.load(text, yaml.BaseLoader) or {})
+    parsers |= dict.fromkeys((".yaml", ".yml"), lambda text: yaml.load(text, Loader) or {})
     if file.suffix.lower() not in parsers:
         raise ValueError(f"{file}: the name must end in .yaml, .toml or .json")
     try:

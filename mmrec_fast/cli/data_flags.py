@@ -69,9 +69,7 @@ def _loader(
     split_column: o.SplitColumn = None,
     event_column: o.EventColumn = None,
     event: o.Event = None,
-    weight_column: Annotated[
-        str | None, o.text("The log's column of how much each row counts.")
-    ] = None,
+    weight_column: o.WeightColumn = None,
     quantity_column: o.QuantityColumn = None,
     item_separator: o.ItemSeparator = None,
     date_format: o.DateFormat = None,

@@ -62,6 +62,7 @@ EventColumn = Annotated[str | None, text("The log's column of kinds of event, or
 Event = Annotated[
     list[str] | None, text("The weight of one kind of event. Repeat for each.", "NAME=WEIGHT")
 ]
+WeightColumn = Annotated[str | None, text("The log's column of how much each row counts.")]
 QuantityColumn = Annotated[str | None, text("The log's quantity column, or none.")]
 ItemSeparator = Annotated[str | None, text("Between several items in one cell, or none.", "TEXT")]
 MinRating = Annotated[

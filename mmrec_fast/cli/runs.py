@@ -199,6 +199,7 @@ def evaluate(
     date_format: o.DateFormat = None,
     event_column: o.EventColumn = None,
     event: o.Event = None,
+    weight_column: o.WeightColumn = None,
     quantity_column: o.QuantityColumn = None,
     item_separator: o.ItemSeparator = None,
     min_rating: o.MinRating = None,

@@ -43,6 +43,7 @@ class Interactions:
     splits: np.ndarray | None = None
     quantities: np.ndarray | None = None  # negative for a return, 0 for no like, NaN where blank
     weights: np.ndarray | None = None
+    browsed: np.ndarray | None = None  # true for a view, a cart and the like, which buy nothing
     item_heading: str = ""
     guessed_rating_column: str = ""  # its number, if only its values suggest that it holds ratings
 
@@ -50,7 +51,7 @@ class Interactions:
         return len(self.users)
 
     def take(self, rows: np.ndarray) -> Self:
-        names = ("users", "items", "ratings", "times", "splits", "quantities", "weights")
+        names = ("users", "items", "ratings", "times", "splits", "quantities", "weights", "browsed")
         return replace(self, **{n: a[rows] for n in names if (a := getattr(self, n)) is not None})
 
     def pair_keys(self) -> np.ndarray:

@@ -94,6 +94,9 @@ class Pairs:
     def reduce(self, ufunc: np.ufunc, values: np.ndarray) -> np.ndarray:
         return values if len(self) == len(values) else ufunc.reduceat(values, self.starts)
 
+    def _for_each_row(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, np.diff(self.starts, append=len(self.rows)))
+
     def _latest(self, chosen: np.ndarray) -> np.ndarray:
         return self.reduce(np.maximum, np.where(chosen, self.times, -np.inf))
 
@@ -103,9 +106,7 @@ class Pairs:
         assert self.rows.ratings is not None
         rated = chosen & ~np.isnan(self.rows.ratings)
         dates = self._latest(rated)
-        is_latest = rated & (
-            self.times == np.repeat(dates, np.diff(self.starts, append=len(rated)))
-        )
+        is_latest = rated & (self.times == self._for_each_row(dates))
         return self.reduce(np.fmax, np.where(is_latest, self.rows.ratings, np.nan)), dates
 
     def liked(self, threshold: float, before: float = np.inf) -> np.ndarray:
@@ -116,14 +117,25 @@ class Pairs:
         if rows.ratings is not None:
             liked = liked & ~(self.latest_ratings(positive)[0] < threshold)
         if rows.quantities is not None:
-            returns = known & (rows.quantities < 0)
-            counted = np.where(known & ~np.isnan(rows.quantities), rows.quantities, 0).astype(float)
-            # In float32, 0.1 + 0.2 - 0.3 is not zero.
-            rounding = np.finfo(np.float32).eps * self.reduce(np.add, np.abs(counted))
-            some_left = self.reduce(np.add, counted) > rounding
-            bought_again = self._latest(positive) > self._latest(returns)
-            liked = liked & (~self.reduce(np.logical_or, returns) | some_left | bought_again)
+            liked = liked & self._kept(rows.quantities, known)
         return liked
+
+    def _kept(self, quantities: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """False where the `known` rows return all that was bought, with no later purchase."""
+        trades = (
+            known if self.rows.browsed is None else known & (~self.rows.browsed | (quantities < 0))
+        )
+        returns, returns_all = trades & (quantities < 0), trades & (quantities == -np.inf)
+        bought_again = self._latest(trades & self.rows.is_positive()) > self._latest(returns)
+        counted = trades & np.isfinite(quantities)
+        if returns_all.any():
+            is_later = self.times > self._for_each_row(self._latest(returns_all))
+            counted &= is_later | ~self._for_each_row(self.reduce(np.logical_or, returns_all))
+        amounts = np.where(counted, quantities, 0).astype(float)
+        # In float32, 0.1 + 0.2 - 0.3 is not zero.
+        rounding = np.finfo(np.float32).eps * self.reduce(np.add, np.abs(amounts))
+        some_left = self.reduce(np.add, amounts) > rounding
+        return ~self.reduce(np.logical_or, returns) | some_left | bought_again
 
     def first_like_dates(self, threshold: float) -> np.ndarray:
         """Infinite for a pair that was never liked."""

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -186,12 +186,15 @@ load_dataset.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
 )
 
 
-def load_unsplit(source: Any, options: DataOptions) -> Dataset:
-    """A dataset with its `interactions`, and with every split empty."""
+def load_unsplit(
+    source: Any, options: DataOptions, earlier: Mapping[str, Any] | None = None
+) -> Dataset:
+    """A dataset with its `interactions`, and with every split empty. `earlier` is as in
+    `read_interactions`."""
     sources = log_sources(source)
     with reading(options.encoding) as reader:
         item_table = open_items(reader, options)
-        rows = read_interactions(reader, sources, options, item_table)
+        rows = read_interactions(reader, sources, options, item_table, earlier or {})
         by_position = not (rows.item_heading or options.user_column or options.item_column)
         options = replace(options, item_column=rows.item_heading or None)
         content = read_content(reader, options, item_table)

@@ -58,6 +58,12 @@ class DataOptions:
     features: Mapping[str, Any] = field(default_factory=dict)
     device: str = "auto"  # for the encoders
 
+    def log_reading(self) -> dict[str, Any]:
+        """The options that were given to say how the log is read."""
+        names = [name for name in vars(self) if name.endswith("_column") and name != "keep_column"]
+        names += ["events", "item_separator", "date_format"]
+        return {name: value for name in names if (value := getattr(self, name))}
+
     def __post_init__(self) -> None:
         for name, value in vars(self).items():  # a column's number is its name
             if name in ("text", "entity", "keep_column"):

@@ -10,7 +10,7 @@ import torch
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset, no_pairs
 from mmrec_fast.data.interactions import SPLIT_NAMES, TEST, TRAIN, VALID, report_share
-from mmrec_fast.data.likes import Pairs, are_labels, like_threshold
+from mmrec_fast.data.likes import Pairs, are_labels, like_threshold, scale_middle
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.data.split_methods import (
     NO_SPLIT,
@@ -195,6 +195,18 @@ def split_dataset(data: Dataset, protocol: str) -> Dataset:
     counts = "{users:,} users and {items:,} items; {train:,} train, {valid:,} valid, {test:,} test"
     log.info("%s (%s split)", counts.format(**data.counts), data.split)
     return data
+
+
+def lowest_like(data: Dataset) -> float | None:
+    """The lowest rating that is a like in a later log, whose few rows may not show their scale."""
+    rows = data.interactions
+    if data.min_rating is not None or rows is None or rows.ratings is None:
+        return data.min_rating
+    ratings = rows.ratings[~np.isnan(rows.ratings)]
+    if data.protocol == "top-k":  # every rating counted
+        return float(ratings.min()) if data.split == "given" and len(ratings) else None
+    middle = scale_middle(ratings)
+    return middle if np.isfinite(middle) else None
 
 
 def hold_out_validation(data: Dataset) -> Dataset:

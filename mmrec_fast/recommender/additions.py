@@ -196,7 +196,7 @@ def add_from_rows(
 def _options_as_in_training(
     run: Run, options: DataOptions, table: Table | None, update: bool
 ) -> DataOptions:
-    """A table that only updates items may lack the columns of their content."""
+    """A table may lack the run's columns of content if it updates items, or others are named."""
     if table is None:
         return replace(options, item_id=options.item_id or run.source.get("item_id"))
 
@@ -206,14 +206,15 @@ def _options_as_in_training(
     for name in ("item_id", "title"):
         if getattr(options, name) is None and (column := run.source.get(name)) and has(column):
             options = replace(options, **{name: column})
-    if not (options.text or options.image):
-        used = {
-            modality: encoder["columns"]
-            for modality, encoder in run.source["encoders"].items()
-            if modality not in options.features
-            and (not update or any(map(has, encoder["columns"])))
-        }
-        options = replace(options, text=used.get("text", ()), image=used.get("image", [None])[0])
+    may_lack_columns = update or options.text or options.image
+    used = {
+        modality: encoder["columns"]
+        for modality, encoder in run.source["encoders"].items()
+        if modality not in options.features
+        and (not may_lack_columns or all(map(has, encoder["columns"])))
+    }
+    text, image = used.get("text", ()), used.get("image", [None])[0]
+    options = replace(options, text=options.text or text, image=options.image or image)
     columns = run.catalogue.columns
     if not update and (lacking := [name for name in columns if not has(name)]):
         log.warning("The table has no column %s, so no filter on it offers these items", lacking[0])

@@ -27,9 +27,10 @@ def _read_newer(run: Run, source: Any, options: dict[str, Any]) -> Dataset:
 
     if isinstance(source, Dataset):
         return source
-    time_column = None if run.source.get("events") else "none"  # dates count if the run's did
-    options = {"split_column": "none", "time_column": time_column} | options
-    return load_unsplit(source, DataOptions(**options))
+    earlier = run.source.get("log", {}) | {"split_column": "none"}
+    if not run.source.get("events"):  # the run's log had no dates
+        earlier["time_column"] = "none"
+    return load_unsplit(source, DataOptions(**options), earlier)
 
 
 def _in_run_numbers(scorer: Scorer, newer: Dataset, pairs: Tensor) -> Tensor:
@@ -45,7 +46,7 @@ def _run_has(scorer: Scorer, pairs: Tensor) -> Tensor:
 
 
 def _require_later_rows(scorer: Scorer, pairs: Tensor) -> None:
-    """Without dates, a repeat purchase looks like a row that the run was trained on."""
+    """Where dates cannot tell, a repeat purchase looks like a row that the run was trained on."""
     share = pairs[:, _run_has(scorer, pairs)].unique(dim=1).shape[1] / scorer.seen.nnz
     if share > _MOST_REPEATED_SHARE:
         raise ValueError(
@@ -57,15 +58,21 @@ def _require_later_rows(scorer: Scorer, pairs: Tensor) -> None:
 
 def _later_rows(scorer: Scorer, newer: Dataset, rows: Interactions) -> Interactions:
     """Without the rows that the run was made from."""
+    from mmrec_fast.data.io.dates import require_one_unit
+
     pairs = torch.from_numpy(np.stack([rows.users, rows.items])).long()
     pairs, last_date = _in_run_numbers(scorer, newer, pairs), scorer.run.source.get("last_date")
     if rows.times is None or last_date is None:
         _require_later_rows(scorer, pairs)
         return rows
+    require_one_unit(np.append(rows.times, last_date), "this log and the run's")
+    if rows.times.max() <= last_date:
+        raise ValueError(
+            "the log holds no row that is later than the run's own. If the run's log had a stray date, "
+            f"give only the later rows, with {option('time_column', 'none')}."
+        )
     is_earlier = _run_has(scorer, pairs).numpy() & (rows.times <= last_date)
     report_dropped(int(is_earlier.sum()), "rows that are no later than the run's own")
-    if is_earlier.all():
-        raise ValueError("the log holds no row that is later than the run's own")
     return rows.take(~is_earlier)
 
 
@@ -79,7 +86,8 @@ def _likes_in(scorer: Scorer, newer: Dataset, include_seen: bool) -> Tensor:
         return likes
     # A few rows cannot show their rating scale, so the run's threshold applies.
     if options.min_rating is None:
-        options = replace(options, min_rating=scorer.run.source["min_rating"])
+        source = scorer.run.source
+        options = replace(options, min_rating=source.get("lowest_like", source["min_rating"]))
     threshold = like_threshold(rows, options)
     rows = replace(rows, splits=None)
     pairs = Pairs(_later_rows(scorer, newer, rows) if include_seen else rows)

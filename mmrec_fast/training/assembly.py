@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.data.dataset import Dataset, no_pairs
-from mmrec_fast.data.splits import merge_splits
+from mmrec_fast.data.splits import lowest_like, merge_splits
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops.sparse_topk import SparseRows
 from mmrec_fast.recommender.new_users import HistoryMap, UserEncoder, encode_users
@@ -109,6 +109,8 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
         "encoders": encoders,
         "item_id": data.options.item_id,
         "title": data.options.title,
+        "log": data.options.log_reading(),
+        "lowest_like": lowest_like(data),
         "last_date": data.last_date,
     }
     trained_rows = {"trained_users": view.users.numbers, "trained_items": view.items.numbers}

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.data.training_view import TrainingView
@@ -143,7 +144,7 @@ def _warn_of_lost_ids(start: Run, data: Dataset) -> None:
                 f"{len(lost):,}",
                 kind,
                 earlier_ids[lost[0]],
-                cure,
+                f"{cure}, with no {option('core')}" if data.options.core else cure,
             )
 
 

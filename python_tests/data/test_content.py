@@ -98,6 +98,13 @@ def mmrec(tmp_path):
     return tmp_path
 
 
+def test_most_rows_may_be_filled_with_the_mean(mmrec):
+    features = np.random.default_rng(0).random((6, 3))
+    features[2:] = features[:2].mean(0)
+    np.save(mmrec / "image_feat.npy", features)
+    assert mf.load_dataset(mmrec).modalities["image"].present.tolist() == [True] * 2 + [False] * 4
+
+
 def test_mmrec_folders(mmrec, said):
     data = mf.load_dataset(mmrec)
     assert data.counts == {"users": 5, "items": 6, "train": 10, "valid": 5, "test": 5}

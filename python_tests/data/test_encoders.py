@@ -109,6 +109,24 @@ def test_from_image_files_to_new_items(tmp_path, said):
     assert rec.recommend(["0", "1"], 1, allow=["round", "square"]).items == [["round"], ["square"]]
 
 
+def test_add_items_replaces_only_the_columns_that_are_named(tmp_path, capsys):
+    require_model("sentence_transformers", TEXT_ENCODER)
+    require_model("transformers", IMAGE_ENCODER)
+    pytest.importorskip("PIL.Image").new("RGB", (32, 32), "red").save(tmp_path / "red.png")
+    rows = [(n, f"thing {n}", "plain", "red.png") for n in range(12)]
+    items = write_csv(tmp_path / "items.csv", [("id", "name", "about", "photo"), *rows])
+    data = mf.load_dataset(two_tastes(tmp_path), items=items, text=["name", "about"], image="photo")
+    mf.fit("bpr", data, epochs=1, out=tmp_path / "run")
+
+    write_csv(items, [("id", "blurb", "photo"), ("new", "a kettle", "red.png")])
+    assert run(capsys, "add-items", tmp_path / "run", "--items", items, "--text", "blurb")[0] == 0
+    write_csv(items, [("id", "name"), (3, "renamed")])
+    assert run(capsys, "add-items", tmp_path / "run", "--items", items, "--update")[0] == 0
+    saved = mf.load(tmp_path / "run").run
+    assert saved.catalogue.pictures.file(saved.item_ids.index("new"))
+    assert saved.titles["3"] == "renamed"
+
+
 def test_e5_gets_its_prefix_unless_the_run_had_none():
     require_model("sentence_transformers", name := "intfloat/e5-small-v2")
     model = pytest.importorskip("sentence_transformers").SentenceTransformer(name, device="cpu")

@@ -8,7 +8,7 @@ import mmrec_fast as mf
 from mmrec_fast.data.history import likes_between
 from mmrec_fast.data.likes import scale_middle
 from mmrec_fast.data.splits import merge_splits
-from python_tests.data.logs import PAIRS, ROWS
+from python_tests.data.logs import PAIRS, ROWS, write
 from python_tests.helpers import named_splits
 
 
@@ -181,7 +181,9 @@ def test_a_purchase_that_is_returned_within_its_period_is_no_repeat():
         (["1,200", "0,250", "7"], [1.2, 0.25, 7]),
         (["1,200", "7,000"], [1.2, 7]),
         (["1.200", "2,5", "1.200,5"], [1200, 2.5, 1200.5]),
-        (["1.200", "7"], [1.2, 7]),
+        (["1.125", "7"], [1.125, 7]),
+        (["1.200", "7.000"], [1.2, 7]),
+        (["1.200", "1.000.000", "7"], [1200, 1e6, 7]),
         (["1.5", "2,5"], [1.5, 2.5]),
     ],
 )
@@ -192,9 +194,34 @@ def test_decimal_marks_and_thousands(cells, numbers, column):
     assert (read.weights if column == "weight" else read.quantities) == pytest.approx(numbers)
 
 
-def test_a_comma_that_could_be_either_is_refused_where_it_matters():
-    rows = [(1, "a", "1,200"), (1, "b", "7")]
+def test_each_file_has_marks_of_its_own(tmp_path):
+    first = write(tmp_path / "a.csv", ["user,item,quantity", "1,a,1.125"])
+    second = write(tmp_path / "b.csv", ["user;item;quantity", "1;b;2,5"])
+    assert mf.load_dataset([first, second]).interactions.quantities.tolist() == [1.125, 2.5]
+
+
+@pytest.mark.parametrize("cell", ["1,200", "1.200"])
+def test_a_mark_that_could_be_either_is_refused_where_it_matters(cell):
+    rows = [(1, "a", cell), (1, "b", "7")]
     assert load(rows, "quantity").counts["items"] == 2
     for more, options in (([(1, "a", "-10")], {}), ([], {"weight_column": "quantity"})):
-        with pytest.raises(ValueError, match='"1,200", the comma could mark decimals or thousands'):
+        with pytest.raises(ValueError, match=f'"{cell}", the .* could mark decimals or thousands'):
             load(rows + more, "quantity", **options)
+
+
+@pytest.mark.parametrize(
+    ("events", "is_like"),
+    [
+        ([("view", None)], True),
+        ([("add_to_cart", 1), ("purchase", 1), ("refund", 1)], False),
+        ([("Add to cart", 2), ("purchase", 2), ("refund", 1)], True),
+        ([("purchase", None), ("refund", None), ("page_view", None)], False),
+        ([("purchase", None), ("refund", None), ("delivered", None)], True),
+        ([("purchase", 9), ("refund", None), ("purchase", 5), ("refund", 1)], True),
+        ([("purchase", 9), ("refund", None), ("purchase", 5), ("refund", 5)], False),
+    ],
+)
+def test_only_a_purchase_makes_up_for_a_return(events, is_like):
+    rows = [(1, "it", *event, day) for day, event in enumerate(events)]
+    data = load([*rows, (1, "other", "purchase", 1, 0)], "event", "quantity", "time", split="last")
+    assert named_splits(data)["seen"] == (set() if is_like else {("1", "it")})

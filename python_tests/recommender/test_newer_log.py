@@ -68,3 +68,34 @@ def test_the_command_takes_a_date_format(folder, tmp_path, capsys):
     assert "--date-format" in run(capsys, *command)[2]
     assert run(capsys, *command, "--date-format", "%d/%m/%Y")[0] == 0
     assert run(capsys, *command, "--time-column", "none")[0] == 0
+
+
+def test_dates_in_another_unit_are_refused():
+    seconds = LOG.assign(time=LOG.time + 1_700_000_000)
+    rec = mf.fit("buyagain", seconds[LOG.time < 4500])
+    with pytest.raises(ValueError, match="more than one unit"):
+        mf.evaluate(rec, seconds.assign(time=1000 * seconds.time), include_seen=True)
+
+
+def test_the_log_is_read_with_the_runs_options(tmp_path):
+    log = LOG.assign(account=LOG.user, user=0, kind="view", amount=LOG.time % 3 - 1)
+    log.loc[log.time % 2 == 0, "kind"] = "order"
+    options = {"user_column": "account", "event_column": "kind", "weight_column": "amount"}
+    options["events"] = {"view": 0, "order": 1}
+    mf.fit("popularity", mf.load_dataset(log[log.time < 4000], **options), out=tmp_path / "run")
+    rec, newer = mf.load(tmp_path / "run"), log[log.time >= 4000]
+    expected = mf.evaluate(rec, mf.load_dataset(newer, **options))
+    assert mf.evaluate(rec, newer) == expected != mf.evaluate(rec, newer, events={"view": 1})
+    assert mf.evaluate(rec, FUTURE)["new"]  # which has none of those columns
+
+
+@pytest.mark.parametrize("protocol", ["ratings", "top-k"])
+def test_the_scale_is_not_guessed_from_the_newer_log(protocol):
+    past = PAST.assign(rating=1 + PAST.time % 10, split=PAST.time // 2000)
+    rec = mf.fit("popularity", past, protocol=protocol)
+    newer = FUTURE.assign(rating=1 + FUTURE.time % 5)
+    if protocol == "ratings":
+        with pytest.raises(ValueError, match=r"no rating is 5\.5 or more"):
+            mf.evaluate(rec, newer)
+    else:  # in a given split, every rating counts
+        assert mf.evaluate(rec, newer) == mf.evaluate(rec, FUTURE)

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -26,7 +27,14 @@ def torchrun(*arguments):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     place = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
     command = [*launcher, *place, *map(str, arguments)]
-    done = subprocess.run(command, env=LOOPBACK, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        command,
+        cwd=Path(__file__).parents[2],
+        env=LOOPBACK,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
     assert done.returncode == 0, done.stderr
     return done
 

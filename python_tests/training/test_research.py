@@ -260,3 +260,12 @@ def test_a_class_with_no_ranges_of_its_own_is_tuned_over_those_given(shop):
     assert len(mf.tune(Pull, shop, {"shrink": [0.1, 1.0]}, epochs=1)["trials"]) == 2
     with pytest.raises(ValueError, match="Name a setting"):
         mf.tune(Pull, shop)
+
+
+def test_a_null_in_yaml_leaves_a_flag_out(shop_files, tmp_path):
+    (tmp_path / "a.yaml").write_text(
+        "items: null\nmin_rating:\nitem_separator: '~'\nmodel: popularity"
+    )
+    flags = ["--config", tmp_path / "a.yaml", "--out", tmp_path / "run"]
+    assert not command("train", shop_files / "orders.csv", *flags)
+    assert mf.load(tmp_path / "run").run.source["log"]["item_separator"] == "~"

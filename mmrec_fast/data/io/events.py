@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.interactions import report_dropped
@@ -12,10 +12,17 @@ from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
 
+QUANTITY = "try_cast(quantity AS FLOAT)"
+WEIGHT = "try_cast(weight AS FLOAT)"
 # Events, as `columns.key` spells them, that undo a purchase, and that are merely no like.
 _RETURNS = re.compile(
     "(order|item|product|purchase)?(refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback)"
     "|(un|dis)liked?|thumbsdown"
+)
+# Events that are likes but no purchases, so that they cannot make up for a return.
+_BROWSING = re.compile(
+    "(page|product|item|detail)?(view|click|impression|visit)(s|ed)?(item|product|content)?|pv"
+    "|(add(ed)?(to)?)?(cart|basket|bag|wishlist|fav(ou?rite)?)|(begin|start)checkout"
 )
 _REMOVALS = re.compile("removed?(from.*)?")
 
@@ -49,31 +56,30 @@ def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str
 
 
 def weigh_rows(
-    reader: Reader,
-    roles: Collection[str],
-    numbers: Mapping[str, str],
-    label: str,
-    options: DataOptions,
+    reader: Reader, roles: Collection[str], label: str, options: DataOptions
 ) -> dict[str, str]:
-    """Drops the rows that count for nothing, and returns SQL for the `quantities` and `weights` of the
-    others, if there are any. `roles` are the columns that have values, and `numbers` has the SQL that
-    reads the quantity and the weight."""
-    quantity = numbers["quantity"]
+    """Drops the rows that count for nothing, and returns SQL for the `quantities`, `weights` and
+    `browsed` of the others, if there are any. `roles` are the columns that have values."""
     if options.events and "event" not in roles:
         raise ValueError(
             f"{label}: the events have weights, but no column. Name it with {option('event_column')}."
         )
-    weight = f"coalesce({numbers['weight']}, 1)" if "weight" in roles else "1"
+    weight = f"coalesce({WEIGHT}, 1)" if "weight" in roles else "1"
+    values = {}
     if "event" in roles:
         weights = _event_weights(reader, label, options)
+        browsing = [w > 0 and bool(_BROWSING.fullmatch(columns.key(e))) for e, w in weights.items()]
         reader.db.execute(
-            "CREATE TABLE events AS SELECT unnest(?::VARCHAR[]) AS name, unnest(?::FLOAT[]) AS factor",
-            [[*weights], [*map(float, weights.values())]],
+            "CREATE TABLE events AS SELECT unnest(?::VARCHAR[]) AS name, unnest(?::FLOAT[]) AS factor, "
+            "unnest(?::BOOLEAN[]) AS browsing",
+            [[*weights], [*map(float, weights.values())], browsing],
         )
+        if any(browsing):
+            values["browsed"] = "coalesce(event, '') IN (SELECT name FROM events WHERE browsing)"
         factor = "(SELECT factor FROM events WHERE name = coalesce(event, ''))"
         weight = f"(CASE WHEN {factor} < 0 THEN -1 ELSE {factor} * {weight} END)"
     elif "weight" not in roles:
-        return {"quantities": f"coalesce({quantity}, 'nan')"} if "quantity" in roles else {}
+        return {"quantities": f"coalesce({QUANTITY}, 'nan')"} if "quantity" in roles else {}
 
     total = reader.value("SELECT count(*) FROM log")
     dropped = reader.value(f"DELETE FROM log WHERE {weight} = 0")
@@ -83,6 +89,6 @@ def weigh_rows(
     if dropped == total:
         raise ValueError(f"{label}: every row has a weight of 0")
     # A return of no stated quantity returns everything.
-    returned = f"-abs(coalesce(nullif({quantity}, 0), 'inf'))"
-    values = {"quantities": f"if({weight} < 0, {returned}, coalesce({quantity}, 'nan'))::FLOAT"}
+    returned = f"-abs(coalesce(nullif({QUANTITY}, 0), 'inf'))"
+    values["quantities"] = f"if({weight} < 0, {returned}, coalesce({QUANTITY}, 'nan'))::FLOAT"
     return values | ({"weights": f"{weight}::FLOAT"} if options.events or "weight" in roles else {})

@@ -2,8 +2,10 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +14,10 @@ from mmrec_fast.data.ids import NULLS, canonical_id, in_order, require_unrounded
 from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions, report_dropped
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.dates import date_reading, require_one_unit
-from mmrec_fast.data.io.events import weigh_rows
+from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
 from mmrec_fast.data.io.formats import open_table
-from mmrec_fast.data.io.numbers import number_reading
-from mmrec_fast.data.io.roles import find_roles
+from mmrec_fast.data.io.numbers import plain_numbers
+from mmrec_fast.data.io.roles import find_roles, with_earlier_columns
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
 from mmrec_fast.data.options import DataOptions
@@ -61,8 +63,21 @@ def _item_cells(table: Table, column: int, separator: str | None) -> str:
     return f"""nullif(trim(unnest(split({table.text(column)}, '{escaped}')), ' []"'''), '')"""
 
 
+def _may_have_returns(reader: Reader, table: Table, roles: dict[str, int]) -> bool:
+    if roles.keys() & {"event", "weight"}:
+        return True
+    is_negative = f"prefix({table.text(roles['quantity'])}, '-')"
+    return bool(reader.value(f"SELECT 1 FROM {table.relation} WHERE {is_negative} LIMIT 1"))
+
+
 def _append_rows(
-    reader: Reader, table: Table, roles: dict[str, int], split: int | None, options: DataOptions
+    reader: Reader,
+    table: Table,
+    roles: dict[str, int],
+    split: int | None,
+    options: DataOptions,
+    *,
+    is_whole_log: bool,
 ) -> None:
     """Appends a file's usable rows to the table `log`, as text."""
     filled = reader.value(f"SELECT count(*) {table.filled_rows()}")
@@ -75,6 +90,10 @@ def _append_rows(
         _require_exact_floats(reader, table, roles[role])
     cells = {role: table.text(roles.get(role)) for role in columns.ROLES}
     cells["item"] = _item_cells(table, roles["item"], options.item_separator)
+    for role in sorted(roles.keys() & {"quantity", "weight"}):
+        # The size of a quantity only says whether a return was in full.
+        may_guess = is_whole_log and not _may_have_returns(reader, table, roles)
+        cells[role] = plain_numbers(reader, table, roles[role], role, may_guess=may_guess)
     if split is not None:
         cells["split"] = f"'{split}'"
     elif "split" in roles:
@@ -104,17 +123,24 @@ def _append_rows(
 
 
 def _append_files(
-    reader: Reader, sources: Sequence[Source], options: DataOptions, item_table: Table | None
+    reader: Reader,
+    sources: Sequence[Source],
+    options: DataOptions,
+    item_table: Table | None,
+    earlier: Mapping[str, Any],
 ) -> tuple[Table, dict[str, int]]:
     """Returns the first file's table and roles, which files with the same columns follow."""
     expected = [options.user_column, options.item_column, *columns.LOG_NAMES]
+    expected += [earlier.get("user_column"), earlier.get("item_column")]
     first = None
     for content, split in sources:
         table = open_table(reader, content, expected, as_lists=first[0].is_lists if first else None)
         if first and table.names == first[0].names:
             roles = first[1]
         else:
-            roles = find_roles(reader, table, options, item_table)
+            roles = find_roles(
+                reader, table, with_earlier_columns(options, earlier, table), item_table
+            )
             unused = [
                 name for column, name in enumerate(table.names) if column not in roles.values()
             ]
@@ -125,7 +151,7 @@ def _append_files(
                 f"only one of {first[0].label} and {table.label} has a {min(odd)} column. If they are "
                 f"parts of one log, pass {option(f'{min(odd)}_column', 'none')}."
             )
-        _append_rows(reader, table, roles, split, options)
+        _append_rows(reader, table, roles, split, options, is_whole_log=len(sources) == 1)
         reader.close(table)
         first = first or (table, roles)
     assert first is not None
@@ -175,18 +201,10 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
     has = {role for role in columns.ROLES if reader.value(f'SELECT count("{role}") FROM log')}
     if "user" not in has:
         raise ValueError(f"{label} has no row with both a user and an item")
-    # The size of a quantity only says whether a return was in full.
-    may_have_returns = bool(has & {"event", "weight"}) or bool(
-        reader.value("SELECT count(*) FROM log WHERE prefix(quantity, '-')")
-    )
-    numbers = {
-        "quantity": number_reading(reader, "quantity", label, size_matters=may_have_returns),
-        "weight": number_reading(reader, "weight", label, size_matters=True),
-    }
     for role, value, expected in (
         ("rating", _RATING, "a number"),
-        ("quantity", numbers["quantity"], "a number"),
-        ("weight", numbers["weight"], "a number"),
+        ("quantity", QUANTITY, "a number"),
+        ("weight", WEIGHT, "a number"),
         ("split", _SPLIT, "0, 1, 2, train, valid or test"),
     ):
         unread = f"{role} IS NOT NULL AND NOT coalesce(isfinite({value}), false)"
@@ -195,7 +213,7 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
                 f"{label}: a {role} must be {expected}, got {quoted(bad)}. "
                 f"To ignore the column, pass {option(f'{role}_column', 'none')}."
             )
-    values = weigh_rows(reader, has, numbers, label, options)
+    values = weigh_rows(reader, has, label, options)
     if "rating" in has:
         values["ratings"] = f"coalesce({_RATING}, 'nan')"
     if "time" in has:
@@ -207,14 +225,26 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
 
 
 def read_interactions(
-    reader: Reader, sources: Sequence[Source], options: DataOptions, item_table: Table | None = None
+    reader: Reader,
+    sources: Sequence[Source],
+    options: DataOptions,
+    item_table: Table | None,
+    earlier: Mapping[str, Any],
 ) -> Interactions:
-    """Every usable row, in no set order. An `item_table` helps to choose between two item columns."""
+    """Every usable row, in no set order. An `item_table` helps to choose between two item columns.
+
+    `earlier` is another log's `DataOptions.log_reading`. It applies as far as this log has its columns
+    and the `options` are silent.
+    """
+    for name in ("item_separator", "date_format"):
+        options = replace(options, **{name: getattr(options, name) or earlier.get(name)})  # type: ignore[arg-type]
     db = reader.db
     db.execute(
         f"CREATE TABLE log ({', '.join(f'{quoted(role)} VARCHAR' for role in columns.ROLES)})"
     )
-    table, roles = _append_files(reader, sources, options, item_table)
+    table, roles = _append_files(reader, sources, options, item_table, earlier)
+    if "event" in roles:
+        options = replace(options, events={**earlier.get("events", {}), **options.events})
     label = table.label + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")
     values = _value_columns(reader, label, options)
     user_ids, item_ids = _numbered(reader, "user", label), _numbered(reader, "item", label)

@@ -1,38 +1,40 @@
-"""Quantities and weights as people write them, with either mark for decimals and thousands."""
+"""Quantities and weights as people write them, with a point or a comma for decimals and thousands."""
 
 from mmrec_fast._runtime.spelling import option
-from mmrec_fast.data.io.tables import Reader, quoted
+from mmrec_fast.data.io.tables import Reader, Table, quoted
+
+_MARKS = {",": "comma", ".": "point"}
 
 
-def _grouped(cell: str, mark: str, decimal_mark: str) -> str:
-    """SQL for whether a cell is a number in which `mark` could separate the thousands."""
-    pattern = rf"[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{decimal_mark}]\d+)?"
-    return f"regexp_full_match({cell}, '{pattern}')"
+def plain_numbers(reader: Reader, table: Table, column: int, role: str, *, may_guess: bool) -> str:
+    """SQL for a column's cells as text, with a decimal point and no thousands separator.
 
-
-def number_reading(reader: Reader, role: str, label: str, *, size_matters: bool) -> str:
-    """SQL that turns the column `role` of the table `log` into numbers, all in one way.
-
-    A cell such as 1,200 is read as the column's other cells suggest. If they do not settle it, that
-    is an error, unless only the signs are used.
+    A cell such as 1,200 is read as the column's other cells show. If they leave a doubt, that is an
+    error, unless `may_guess` says that only the signs are used.
     """
+    cells = table.text(column)
 
     def first(condition: str) -> str | None:
-        return reader.value(f"SELECT {role} FROM log WHERE {condition} LIMIT 1")
+        rows = f"(SELECT {cells} AS cell FROM {table.relation})"
+        return reader.value(f"SELECT cell FROM {rows} WHERE {condition} LIMIT 1")
 
-    has_comma, has_point = f"contains({role}, ',')", f"contains({role}, '.')"
-    text = f"replace({role}, ',', '.')"
-    if (example := first(has_comma)) is None:
-        text = role
-    elif first(f"{has_comma} AND NOT {_grouped(role, ',', '.')}"):  # the comma marks decimals
-        if not first(f"{has_point} AND NOT {_grouped(role, '.', ',')}"):
-            text = f"replace(replace({role}, '.', ''), ',', '.')"
-    elif first(f"{has_point} OR {role} LIKE '%,%,%'"):
-        text = f"replace({role}, ',', '')"
-    elif size_matters and first(f"NOT {has_comma} AND try_cast({role} AS FLOAT) <> 0"):
-        raise ValueError(
-            f"{label}: in the {role} {quoted(example)}, the comma could mark decimals or thousands. "
-            f"Save the column with a decimal point and no thousands separator, or pass "
-            f"{option(f'{role}_column', 'none')}."
+    if table.types[column] != "VARCHAR" or not first("regexp_matches(cell, '[,.]')"):
+        return cells
+    for mark, other in (",.", ".,"):
+        has_mark = f"contains(cell, '{mark}')"
+        grouped = (
+            rf"regexp_full_match(cell, '[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{other}]\d+)?')"
         )
-    return f"try_cast({text} AS FLOAT)"
+        if not first(has_mark) or first(f"{has_mark} AND NOT {grouped}"):
+            continue
+        if first(f"contains(cell, '{other}') OR cell LIKE '%{mark}%{mark}%'"):
+            return f"replace(replace({cells}, '{mark}', ''), ',', '.')"
+        # A point usually marks decimals, but those would not end in 0 beside whole numbers.
+        doubtful = first(has_mark if mark == "," else f"{has_mark} AND suffix(cell, '0')")
+        if doubtful and not may_guess and first(r"regexp_full_match(cell, '[-+]?[1-9]\d*')"):
+            raise ValueError(
+                f"{table.label}: in the {role} {quoted(doubtful)}, the {_MARKS[mark]} could mark decimals "
+                "or thousands. Save the column with no thousands separator and no trailing zeros, and with "
+                f"a decimal point. To ignore it, pass {option(f'{role}_column', 'none')}."
+            )
+    return f"replace({cells}, ',', '.')"

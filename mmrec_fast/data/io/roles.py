@@ -1,7 +1,9 @@
 """Which column of a log is which. Between two plausible columns, evidence decides, or it is an error."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.ids import canonical_id
@@ -160,6 +162,21 @@ def _by_position(reader: Reader, table: Table, taken: Collection[int]) -> dict[s
         elif _holds_dates(reader, table, column, 1e7):
             roles.setdefault("time", column)
     return roles
+
+
+def with_earlier_columns(
+    options: DataOptions, earlier: Mapping[str, Any], table: Table
+) -> DataOptions:
+    """With the columns that were named for an earlier log, where the table has them too."""
+    named: dict[str, Any] = {}
+    for keyword in (f"{role}_column" for role in columns.ROLES):
+        name = earlier.get(keyword)
+        is_usable = name is not None and (
+            name == "none" or columns.find(table.names, [name]) is not None
+        )
+        if is_usable and getattr(options, keyword) is None:
+            named[keyword] = name
+    return replace(options, **named)
 
 
 def find_roles(
