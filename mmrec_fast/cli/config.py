@@ -58,16 +58,18 @@ def apply_config(context: typer.Context, file: Path | None) -> Path | None:
     settings: dict[str, Any] = {}
     for key, value in _read(file).items():
         name = key.lower().replace("-", "_")
+        if value is None and name in (*flags, *_FLAGS_THAT_ARE_SETTINGS, "set", "settings"):
+            continue
         if name in ("set", "settings") and isinstance(value, dict):
             settings |= value
         elif (flag := flags.get(name)) is None:
             settings[name] = value
-        elif value is None:
-            continue
         elif not (flag.multiple or flag.nargs == -1):
             defaults[str(flag.name)] = _text(value)
         elif isinstance(value, dict):
-            defaults[str(flag.name)] = _assignments(value)
+            defaults[str(flag.name)] = _assignments(
+                {k: v for k, v in value.items() if v is not None}
+            )
         else:
             defaults[str(flag.name)] = [*map(str, value if isinstance(value, list) else [value])]
     context.default_map, context.meta[SETTINGS] = defaults, _assignments(settings)

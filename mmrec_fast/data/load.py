@@ -196,7 +196,7 @@ def load_unsplit(
         item_table = open_items(reader, options)
         rows = read_interactions(reader, sources, options, item_table, earlier or {})
         by_position = not (rows.item_heading or options.user_column or options.item_column)
-        options = replace(options, item_column=rows.item_heading or None)
+        options = replace(options, item_column=rows.item_heading or options.item_column)
         content = read_content(reader, options, item_table)
     if content.table and by_position:
         _require_column_order(content.table.ids, rows.user_ids, rows.item_ids)

@@ -205,7 +205,7 @@ def lowest_like(data: Dataset) -> float | None:
     ratings = rows.ratings[~np.isnan(rows.ratings)]
     if data.protocol == "top-k":  # every rating counted
         return float(ratings.min()) if data.split == "given" and len(ratings) else None
-    middle = scale_middle(ratings)
+    middle = 0.5 if are_labels(ratings) else scale_middle(ratings)
     return middle if np.isfinite(middle) else None
 
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.content import read_content
 from mmrec_fast.data.features.encoders import encode_images, encode_texts
 from mmrec_fast.data.features.thumbnails import thumbnails
@@ -207,12 +208,20 @@ def _options_as_in_training(
         if getattr(options, name) is None and (column := run.source.get(name)) and has(column):
             options = replace(options, **{name: column})
     may_lack_columns = update or options.text or options.image
-    used = {
-        modality: encoder["columns"]
-        for modality, encoder in run.source["encoders"].items()
-        if modality not in options.features
-        and (not may_lack_columns or all(map(has, encoder["columns"])))
-    }
+    used = {}
+    for modality, encoder in run.source["encoders"].items():
+        if modality in options.features or getattr(options, modality):
+            continue
+        lacking = [name for name in encoder["columns"] if not has(name)]
+        if not (lacking and may_lack_columns):
+            used[modality] = encoder["columns"]
+        elif len(lacking) < len(encoder["columns"]):
+            log.warning(
+                "The table has no column %s, so its texts place no item. "
+                "To use the columns that it has, name them with %s.",
+                lacking[0],
+                option("text"),
+            )
     text, image = used.get("text", ()), used.get("image", [None])[0]
     options = replace(options, text=options.text or text, image=options.image or image)
     columns = run.catalogue.columns

@@ -146,8 +146,9 @@ def export_embeddings(run: Run, destination: str | os.PathLike, overwrite: bool)
     if run.score.sparse:
         cost, dense = "", run.metrics.get("valid_without_sparse_term")
         if dense:
-            without, whole = dense["recall@20"], run.metrics["valid"]["recall@20"]
-            cost = f" Validation Recall@20 is {without:.4f} without it, and {whole:.4f} with it."
+            name = "Recall@20" if run.protocol == "top-k" else "AUC"
+            without, whole = dense[name.lower()], run.metrics["valid"][name.lower()]
+            cost = f" Validation {name} is {without:.4f} without it, and {whole:.4f} with it."
         log.warning(
             "The vectors lack this run's sparse term.%s To train a model without one, set sparse_term=false.",
             cost,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmrec_fast._runtime.launch import is_distributed, local_rank_and_size
 from mmrec_fast._runtime.spelling import option
@@ -15,7 +15,6 @@ from mmrec_fast.distributed import SINGLE_PROCESS, PeerError, ProcessGroup, init
 from mmrec_fast.models import MODELS, Model
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.training.trainer import Trainer
-from mmrec_fast.training.weights import may_have_id_rows
 
 
 def _local_device(wanted: str | torch.device) -> torch.device:
@@ -74,11 +73,20 @@ def reporting_termination() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is about to end, with its message
 
 
+def _may_have_id_rows(model: Model, name: str) -> bool:
+    """Whether a parameter could have a row for each user or item, as a dense layer's cannot."""
+    owner = model.get_submodule(name.rpartition(".")[0])
+    is_torch_layer = type(owner).__module__.startswith("torch.")
+    return not is_torch_layer or isinstance(
+        owner, nn.Embedding | nn.ParameterList | nn.ParameterDict
+    )
+
+
 def _require_user_tables(model: Model, view: TrainingView) -> None:
     """Any other parameter is copied to each process, so its rows cannot be the process's own users."""
     users, items = view.shape
     for name, parameter in model.named_parameters():
-        if name in model.sharded or not may_have_id_rows(model, name):
+        if name in model.sharded or not _may_have_id_rows(model, name):
             continue
         has_user_rows = parameter.shape[:1] == (users,) and users not in (
             items,

@@ -147,6 +147,7 @@ class Job:
 
     def description(self) -> dict[str, Any]:
         """What a run and a checkpoint store to identify their job."""
+        rows = self.data.interactions
         source = {
             "fingerprint": self.data.fingerprint(),
             "split": self.data.split,
@@ -156,7 +157,7 @@ class Job:
                 if m.encoder
             },
             "min_rating": self.data.min_rating,
-            "item_column": self.data.options.item_column,
+            "item_column": (rows.item_heading or None) if rows else None,
             "searched": [
                 n for n in ("table_decay", "half_life") if getattr(self.settings, n) is None
             ],

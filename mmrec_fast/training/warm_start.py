@@ -12,7 +12,7 @@ from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.models import Model
+from mmrec_fast.models import MODELS, Model
 from mmrec_fast.models.baselines import Baseline
 from mmrec_fast.models.settings import IMPLIED
 from mmrec_fast.recommender.run import Run
@@ -24,7 +24,6 @@ from mmrec_fast.training.refit import refit
 from mmrec_fast.training.sizing import require_room
 from mmrec_fast.training.trainer import Trainer
 from mmrec_fast.training.training_set import FittedModel
-from mmrec_fast.training.weights import may_have_id_rows
 
 log = logging.getLogger(__name__)
 
@@ -70,10 +69,31 @@ def _earlier_rows(ids: list[str], earlier_ids: list[str], trained: Tensor) -> Te
     return torch.tensor([rows.get(name, -1) for name in ids], dtype=torch.int64)
 
 
-def _is_data_sized(buffer: Tensor, data: Dataset) -> bool:
-    """Whether a buffer seems to describe the users, the items or the likes, and so to be out of date."""
+def _is_learnt(buffer: Tensor, data: Dataset) -> bool:
+    """False for a buffer that seems to hold a setting, or to describe the users, items or likes."""
     likes = data.train.shape[1]
-    return bool({*buffer.shape} & {*data.shape, sum(data.shape), likes, 2 * likes})
+    is_data_sized = {*buffer.shape} & {*data.shape, sum(data.shape), likes, 2 * likes}
+    return buffer.is_floating_point() and buffer.numel() > 1 and not is_data_sized
+
+
+def _copy_weight(
+    name: str, earlier: Tensor | None, value: Tensor, rows_by_sizes: dict[tuple[int, int], Tensor]
+) -> None:
+    """By ID along the first dimension whose two sizes are in `rows_by_sizes`, or else whole."""
+    if earlier is not None:
+        for dimension, sizes in enumerate(zip(earlier.shape, value.shape, strict=False)):
+            source, target = earlier.movedim(dimension, 0), value.movedim(dimension, 0)
+            if (rows := rows_by_sizes.get(sizes)) is not None and source.shape[1:] == target.shape[
+                1:
+            ]:
+                target[rows >= 0] = source[rows[rows >= 0]]
+                return
+    if earlier is None or earlier.shape != value.shape:
+        raise ValueError(
+            f"the run to start from has no weights of this shape for {name}. "
+            "Keep its preset and widths, and give the same kinds of item features."
+        )
+    value.copy_(earlier)
 
 
 def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
@@ -90,34 +110,23 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
     )
     earlier_users, earlier_items = len(weights["trained_users"]), len(weights["trained_items"])
     nodes = torch.cat([users, torch.where(items >= 0, items + earlier_users, -1)])
-    # A plain parameter does not say whose rows it has, but its earlier and its present height do.
-    rows_by_heights: dict[tuple[int, ...], Tensor] = {
+    # A plain parameter does not say whose rows it has, but its earlier and its present size do.
+    rows_by_sizes = {
         (earlier_users + earlier_items, len(nodes)): nodes,
         (earlier_users, len(users)): users,
         (earlier_items, len(items)): items,
     }
-    fresh = trainer.weights()
+    fresh, id_tables = trainer.weights(), model.id_tables()
     for name, value in fresh.items():
-        earlier, rows = weights.get(name), None
+        earlier = weights.get(name)
         if name not in trainer.parameters:
-            is_state = value.is_floating_point() and not _is_data_sized(value, data)
-            if is_state and earlier is not None and earlier.shape == value.shape:
+            if earlier is not None and earlier.shape == value.shape and _is_learnt(value, data):
                 value.copy_(earlier)
-            continue
-        if name in model.sharded:
-            rows = users
-        elif earlier is not None and may_have_id_rows(model, name):
-            rows = rows_by_heights.get(earlier.shape[:1] + value.shape[:1])
-        first_dimension = int(rows is not None)
-        if earlier is None or earlier.shape[first_dimension:] != value.shape[first_dimension:]:
-            raise ValueError(
-                f"the run to start from has no weights of this shape for {name}. "
-                "Keep its widths, and give the same kinds of item features."
-            )
-        if rows is not None:
-            value[rows >= 0] = earlier[rows[rows >= 0]]
+        elif name in model.sharded and earlier is not None:
+            _copy_weight(name, earlier, value, {(earlier_users, len(users)): users})
         else:
-            value.copy_(earlier)
+            may_have_ids = name in id_tables or type(model) not in MODELS.values()
+            _copy_weight(name, earlier, value, rows_by_sizes if may_have_ids else {})
     trainer.load_weights(fresh)
     for group in trainer.optimizer.groups:
         group["lr"] *= _RATE_SHARE

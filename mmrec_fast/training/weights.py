@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import Model
@@ -44,12 +44,3 @@ def copy_shared_features(model: Model, view: TrainingView) -> None:
     for x in model.state_dict(keep_vars=True).values():
         if x.untyped_storage().data_ptr() in features:
             x.data = x.data.clone()
-
-
-def may_have_id_rows(model: Model, name: str) -> bool:
-    """Whether a parameter could have a row for each user or item, as a dense layer's cannot."""
-    owner = model.get_submodule(name.rpartition(".")[0])
-    is_torch_layer = type(owner).__module__.startswith("torch.")
-    return not is_torch_layer or isinstance(
-        owner, nn.Embedding | nn.ParameterList | nn.ParameterDict
-    )

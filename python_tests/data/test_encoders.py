@@ -121,7 +121,8 @@ def test_add_items_replaces_only_the_columns_that_are_named(tmp_path, capsys):
     write_csv(items, [("id", "blurb", "photo"), ("new", "a kettle", "red.png")])
     assert run(capsys, "add-items", tmp_path / "run", "--items", items, "--text", "blurb")[0] == 0
     write_csv(items, [("id", "name"), (3, "renamed")])
-    assert run(capsys, "add-items", tmp_path / "run", "--items", items, "--update")[0] == 0
+    status, _, errors = run(capsys, "add-items", tmp_path / "run", "--items", items, "--update")
+    assert (status, "no column about" in errors) == (0, True)
     saved = mf.load(tmp_path / "run").run
     assert saved.catalogue.pictures.file(saved.item_ids.index("new"))
     assert saved.titles["3"] == "renamed"

@@ -1,5 +1,6 @@
 import random
 
+import pytest
 import torch
 
 import mmrec_fast as mf
@@ -45,3 +46,23 @@ def test_structural_vectors_follow_shared_entities():
     vectors = structural_vectors(torch.tensor([[0, 1, 2, 3], [0, 0, 1, 1]]), items=5, width=3)
     expected = torch.block_diag(torch.ones(2, 2), torch.ones(2, 2), torch.zeros(1, 1))
     torch.testing.assert_close(vectors @ vectors.T, expected)
+
+
+@pytest.mark.parametrize(
+    ("header", "order"),
+    [
+        ("source,target,relation", (0, 2, 1)),
+        ("h,t,r", (0, 2, 1)),
+        ("source,type,target", (0, 1, 2)),
+        ("from,to,relation", (0, 2, 1)),
+    ],
+)
+def test_triples_under_other_headers(tmp_path, header, order):
+    log = write_csv(tmp_path / "log.csv", LOG)
+    usual = write_csv(tmp_path / "usual.csv", [("head", "relation", "tail"), *TRIPLES])
+    rows = [header.split(","), *([triple[n] for n in order] for triple in TRIPLES)]
+    got, expected = (
+        mf.load_dataset(log, triples=file).triples
+        for file in (write_csv(tmp_path / "other.csv", rows), usual)
+    )
+    assert torch.equal(got, expected)

@@ -194,6 +194,11 @@ def test_decimal_marks_and_thousands(cells, numbers, column):
     assert (read.weights if column == "weight" else read.quantities) == pytest.approx(numbers)
 
 
+def test_a_row_of_totals_raises_no_doubt(tmp_path):
+    log = write(tmp_path / "a.csv", ["user,item,quantity", "1,a,7", "1,a,-1", ',,"12,345"'])
+    assert mf.load_dataset(log).counts["train"] == 1
+
+
 def test_each_file_has_marks_of_its_own(tmp_path):
     first = write(tmp_path / "a.csv", ["user,item,quantity", "1,a,1.125"])
     second = write(tmp_path / "b.csv", ["user;item;quantity", "1;b;2,5"])
@@ -216,7 +221,9 @@ def test_a_mark_that_could_be_either_is_refused_where_it_matters(cell):
         ([("add_to_cart", 1), ("purchase", 1), ("refund", 1)], False),
         ([("Add to cart", 2), ("purchase", 2), ("refund", 1)], True),
         ([("purchase", None), ("refund", None), ("page_view", None)], False),
+        ([("purchase", None), ("refund", None), ("view_item_list", None)], False),
         ([("purchase", None), ("refund", None), ("delivered", None)], True),
+        ([("purchase", None), ("refund", None), ("one_click_order", None)], True),
         ([("purchase", 9), ("refund", None), ("purchase", 5), ("refund", 1)], True),
         ([("purchase", 9), ("refund", None), ("purchase", 5), ("refund", 5)], False),
     ],

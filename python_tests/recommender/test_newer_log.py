@@ -99,3 +99,16 @@ def test_the_scale_is_not_guessed_from_the_newer_log(protocol):
             mf.evaluate(rec, newer)
     else:  # in a given split, every rating counts
         assert mf.evaluate(rec, newer) == mf.evaluate(rec, FUTURE)
+
+
+def test_columns_that_were_named_by_number_are_remembered(tmp_path):
+    for name, rows in (("past", PAST), ("future", FUTURE)):
+        rows[["item", "user"]].to_csv(tmp_path / f"{name}.csv", header=False, index=False)
+    rec = mf.fit("popularity", mf.load_dataset(tmp_path / "past.csv", user_column=2, item_column=1))
+    assert mf.evaluate(rec, tmp_path / "future.csv") == mf.evaluate(rec, FUTURE)
+
+
+def test_a_label_of_zero_is_no_like():
+    rec = mf.fit("popularity", PAST.assign(rating=PAST.time % 3 - 1), protocol="ratings")
+    with pytest.raises(ValueError, match="no rating is"):
+        mf.evaluate(rec, FUTURE.assign(rating=0))

@@ -189,3 +189,8 @@ def test_a_kept_column_takes_arrays(shop_files):
     tags = [np.array(["red", "wool"]), np.array(["blue", "wool"])]
     rec.add_items(["a", "b"], {"text": np.eye(2)}, columns={"tags": tags})
     assert rec.recommend(rec.user_ids[1], filter={"tags": "red"}).items == [["a"]]
+
+
+def test_exported_vectors_of_a_ratings_run_say_what_the_links_add(shop_files, tmp_path, warned):
+    mf.fit("itemknn", shop_files / "orders.csv", protocol="ratings").export_embeddings(tmp_path)
+    assert "Validation AUC is" in warned()

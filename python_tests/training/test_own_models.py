@@ -51,12 +51,17 @@ class Untabled(Ranker):
         super().__init__(data, settings, device)
         self.tastes = nn.Parameter(torch.randn(data.shape[0], settings.width))
         self.nodes = nn.Parameter(torch.randn(sum(data.shape), settings.width))
+        self.decoder = nn.Linear(settings.width, data.shape[1])
+        self.encoder = nn.Linear(data.shape[1], settings.width)
         self.register_buffer("projection", torch.randn(settings.width, settings.width))
         self.register_buffer("buyers", data.train[1].bincount().float())
 
     def forward(self):
         users, items = self.split_nodes(self.nodes)[:2]
-        return Output(users + self.tastes, items @ self.projection)
+        return Output(
+            users + self.tastes,
+            items @ self.projection + self.decoder.weight + self.encoder.weight.T,
+        )
 
 
 def test_training_leaves_the_datasets_features_alone(shop):

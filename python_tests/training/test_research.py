@@ -264,7 +264,7 @@ def test_a_class_with_no_ranges_of_its_own_is_tuned_over_those_given(shop):
 
 def test_a_null_in_yaml_leaves_a_flag_out(shop_files, tmp_path):
     (tmp_path / "a.yaml").write_text(
-        "items: null\nmin_rating:\nitem_separator: '~'\nmodel: popularity"
+        "items: null\nepochs:\nset:\nfeatures: {text: ~}\nitem_separator: '~'\nmodel: popularity"
     )
     flags = ["--config", tmp_path / "a.yaml", "--out", tmp_path / "run"]
     assert not command("train", shop_files / "orders.csv", *flags)

@@ -21,8 +21,9 @@ _RETURNS = re.compile(
 )
 # Events that are likes but no purchases, so that they cannot make up for a return.
 _BROWSING = re.compile(
-    "(page|product|item|detail)?(view|click|impression|visit)(s|ed)?(item|product|content)?|pv"
-    "|(add(ed)?(to)?)?(cart|basket|bag|wishlist|fav(ou?rite)?)|(begin|start)checkout"
+    "(?!.*(purchase|order|buy|bought|paid)).*"
+    "(view|click|impression|visit|search|select|detail|cart|basket|wishlist|fav|added).*"
+    "|pv|addto.*|(begin|start)checkout|checkoutstarted|add(payment|shipping)info"
 )
 _REMOVALS = re.compile("removed?(from.*)?")
 

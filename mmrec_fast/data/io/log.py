@@ -93,7 +93,7 @@ def _append_rows(
     for role in sorted(roles.keys() & {"quantity", "weight"}):
         # The size of a quantity only says whether a return was in full.
         may_guess = is_whole_log and not _may_have_returns(reader, table, roles)
-        cells[role] = plain_numbers(reader, table, roles[role], role, may_guess=may_guess)
+        cells[role] = plain_numbers(reader, table, roles, role, may_guess=may_guess)
     if split is not None:
         cells["split"] = f"'{split}'"
     elif "split" in roles:

@@ -6,16 +6,19 @@ from mmrec_fast.data.io.tables import Reader, Table, quoted
 _MARKS = {",": "comma", ".": "point"}
 
 
-def plain_numbers(reader: Reader, table: Table, column: int, role: str, *, may_guess: bool) -> str:
-    """SQL for a column's cells as text, with a decimal point and no thousands separator.
+def plain_numbers(
+    reader: Reader, table: Table, roles: dict[str, int], role: str, *, may_guess: bool
+) -> str:
+    """SQL for a role's cells as text, with a decimal point and no thousands separator.
 
     A cell such as 1,200 is read as the column's other cells show. If they leave a doubt, that is an
     error, unless `may_guess` says that only the signs are used.
     """
-    cells = table.text(column)
+    cells = table.text(column := roles[role])
+    has_ids = " AND ".join(f"{table.text(roles[side])} IS NOT NULL" for side in ("user", "item"))
 
     def first(condition: str) -> str | None:
-        rows = f"(SELECT {cells} AS cell FROM {table.relation})"
+        rows = f"(SELECT {cells} AS cell FROM {table.relation} WHERE {has_ids})"
         return reader.value(f"SELECT cell FROM {rows} WHERE {condition} LIMIT 1")
 
     if table.types[column] != "VARCHAR" or not first("regexp_matches(cell, '[,.]')"):

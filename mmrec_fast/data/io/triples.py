@@ -18,9 +18,9 @@ from mmrec_fast.data.options import DataOptions
 log = logging.getLogger(__name__)
 
 _TRIPLE = {
-    "head": ("head", "headid", "subject"),
-    "relation": ("relation", "relationid", "predicate"),
-    "tail": ("tail", "tailid", "object"),
+    "head": ("head", "headid", "subject", "source", "src", "from", "h"),
+    "relation": ("relation", "relationid", "predicate", "rel", "r"),
+    "tail": ("tail", "tailid", "object", "target", "dst", "to", "t"),
 }
 _LINK = {"item": columns.ITEM, "entity": ("entity", "entityid")}
 
@@ -28,7 +28,8 @@ _LINK = {"item": columns.ITEM, "entity": ("entity", "entityid")}
 def _read_ids(
     reader: Reader, source: Any, wanted: Mapping[str, tuple[str, ...]], what: str
 ) -> list[list[str]]:
-    """The `wanted` columns of a table, by their names, or else in that order if it has no others."""
+    """The `wanted` columns of a table, by their names. If it has no others, those whose names are
+    not known are taken in order."""
     table = open_table(
         reader, source, ["1", *(name for names in wanted.values() for name in names)]
     )
@@ -37,7 +38,8 @@ def _read_ids(
         raise ValueError(
             f"{table.label}: expected the {len(wanted)} columns {', '.join(wanted)}, got {len(table.names)}"
         )
-    cells = ", ".join(map(table.text, range(len(wanted)) if None in named else named))
+    others = (column for column in range(len(wanted)) if column not in named)
+    cells = ", ".join(table.text(next(others) if column is None else column) for column in named)
     rows = reader.db.execute(f"SELECT {cells} {table.filled_rows()}").fetchall()
     whole, total = (
         [
