@@ -1,5 +1,6 @@
-"""A gather whose gradient is the same on every run."""
+"""Gathers whose gradients are the same on every run."""
 
+import torch
 from torch import Tensor
 
 
@@ -8,3 +9,9 @@ def take(table: Tensor, index: Tensor) -> Tensor:
     if not table.is_cpu:
         return table[index]
     return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
+
+
+def take_in_rows(table: Tensor, columns: Tensor) -> Tensor:
+    """table.gather(1, columns), whose own gradient adds in no fixed order on a GPU."""
+    row_starts = table.shape[1] * torch.arange(len(table), device=table.device)
+    return take(table.flatten(), row_starts[:, None] + columns)

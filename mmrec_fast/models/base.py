@@ -42,11 +42,15 @@ class Model(nn.Module):
     tables_held_per_modality: ClassVar[tuple[float, float]] = (0, 0)
     output_widths: ClassVar[float] = 1  # how many times `width` the final tables are
     square_weights: ClassVar[int] = 0  # its dense layers, counted in matrices of width × width
-    capturable = True  # every step launches the same kernels, so it can be a CUDA graph
+    # Every step launches the same kernels with the same Python values, so it can be a CUDA graph.
+    capturable = True
 
     def __init_subclass__(cls, **keywords: Any) -> None:
-        """Adds the model's settings to what `help` shows."""
+        """Adds the model's settings to what `help` shows. A user's class is captured only if it says
+        so itself, since a captured step would silently go on with the Python values of its first run."""
         super().__init_subclass__(**keywords)
+        if not cls.__module__.startswith("mmrec_fast."):
+            cls.capturable = vars(cls).get("capturable", False)
         summary = inspect.cleandoc(cls.__doc__ or "")
         cls.__doc__ = f"{summary}\n\nSettings:\n{cls.settings_type.described()}".strip()
 

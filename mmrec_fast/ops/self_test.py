@@ -10,6 +10,7 @@ from mmrec_fast.ops.modal_attention import modal_attention
 from mmrec_fast.ops.normalize import add_normalized
 
 
+@torch.inference_mode(False)
 def exercise_kernels(device: torch.device) -> dict[str, Tensor]:
     """Every kernel family's results on a small fixed problem that has a hub and several tiles."""
     generator = torch.Generator().manual_seed(0)

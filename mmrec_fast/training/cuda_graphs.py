@@ -45,7 +45,10 @@ class CudaGraphRunner:
         graph, collecting = torch.cuda.CUDAGraph(), gc.isenabled()
         gc.disable()
         try:
-            with torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
+            # Another thread may be using the GPU, as a server or a second job's validation does.
+            with torch.cuda.graph(
+                graph, pool=self.pool, stream=self.stream, capture_error_mode="thread_local"
+            ):
                 step(slot)
         finally:
             if collecting:

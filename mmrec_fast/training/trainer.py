@@ -160,7 +160,7 @@ class Trainer:
             for batch in self._batches():
                 self.step(batch)
                 after_step()
-        check_faults()
+            check_faults()  # its wait for the device would abort the next thread's capture
         sums = torch.stack([*self.sums, *self.named_sums.values()])
         total, terms, *parts = self.shard.group.all_reduce(sums).tolist()
         self.named_losses = {

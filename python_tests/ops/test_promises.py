@@ -143,6 +143,12 @@ def test_the_same_bits_under_any_schedule(cuda_like):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
+def test_the_self_test_runs_in_inference_mode():
+    expected = exercise_kernels(torch.device("cpu"))
+    with torch.inference_mode():
+        assert disagreement(expected, exercise_kernels(torch.device("cpu"))) is None
+
+
 def test_the_self_test_passes_and_can_fail(cuda_like, monkeypatch):
     got = exercise_kernels(cuda_like)
     monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend())

@@ -53,7 +53,7 @@ def recorded_graphs(monkeypatch):
         monkeypatch.setattr(torch.cuda, name, Mock())
     monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
-    monkeypatch.setattr(torch.cuda, "graph", lambda graph, pool, stream: graph)
+    monkeypatch.setattr(torch.cuda, "graph", lambda graph, **_: graph)
 
 
 each_model = pytest.mark.parametrize(
@@ -87,6 +87,20 @@ def assert_replay_equals_eager(*job):
 @each_model
 def test_a_recorded_step_trains_as_the_eager_one(shop, recorded_graphs, name, changes):
     assert_replay_equals_eager(shop, torch.device("cpu"), name, changes)
+
+
+def test_a_users_class_is_captured_only_if_it_says_so():
+    class Silent(MODELS["lightgcn"]):
+        pass
+
+    class Willing(Silent):
+        capturable = True
+
+    class Later(Willing):
+        pass
+
+    kinds = MODELS["lightgcn"], Silent, Willing, Later
+    assert [kind.capturable for kind in kinds] == [True, False, True, False]
 
 
 def test_the_stand_in_refuses_a_wait():

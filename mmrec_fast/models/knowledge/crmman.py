@@ -166,7 +166,7 @@ class CRMMAN(Model):
     def __init__(self, data: TrainingView, settings: CRMMANSettings, device: torch.device) -> None:
         super().__init__(data, settings, device)
         s = settings
-        self.capturable = not s.fine_tune
+        self.capturable = self.capturable and not s.fine_tune
         held = (s.positives, max(s.positives, s.negatives))
         self.liked, self.disliked = (
             NeighborSampler(data.graph(pairs, device=device), s.history, count)

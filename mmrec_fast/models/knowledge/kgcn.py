@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
+from mmrec_fast._runtime.gather import take_in_rows
 from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.knowledge.base import KnowledgeRanker, triples_by
@@ -55,7 +56,7 @@ class KGCN(KnowledgeRanker):
 
     def score_pairs(self, users: Tensor, items: Tensor) -> Tensor:
         user, entities = lookup(self.users.weight, users), self.entities.weight
-        shares = self.relations(user).gather(1, self.neighbor_relations[items]).softmax(1)
+        shares = take_in_rows(self.relations(user), self.neighbor_relations[items]).softmax(1)
         neighborhood = torch.nn.functional.embedding_bag(
             self.neighbors[items], entities, per_sample_weights=shares, mode="sum"
         )
