@@ -122,9 +122,9 @@ class Pairs:
 
     def _kept(self, quantities: np.ndarray, known: np.ndarray) -> np.ndarray:
         """False where the `known` rows return all that was bought, with no later purchase."""
-        trades = (
-            known if self.rows.browsed is None else known & (~self.rows.browsed | (quantities < 0))
-        )
+        trades = known
+        if self.rows.browsed is not None:
+            trades = known & (~self.rows.browsed | (quantities < 0))
         returns, returns_all = trades & (quantities < 0), trades & (quantities == -np.inf)
         bought_again = self._latest(trades & self.rows.is_positive()) > self._latest(returns)
         counted = trades & np.isfinite(quantities)

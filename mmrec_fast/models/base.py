@@ -104,7 +104,7 @@ class Model(nn.Module):
         ]
         for child in self.children():
             found += child if isinstance(child, nn.ModuleList) else [child]
-        tables = {id(x.weight): x for x in reversed(found) if isinstance(x, nn.Embedding)}
+        tables = {id(x.weight): x for x in found if isinstance(x, nn.Embedding)}
         return {name: tables[id(p)] for name, p in self.named_parameters() if id(p) in tables}
 
     def parameter_groups(self, settings: Any) -> list[dict[str, Any]]:

@@ -83,9 +83,8 @@ def _copy_weight(
     if earlier is not None:
         for dimension, sizes in enumerate(zip(earlier.shape, value.shape, strict=False)):
             source, target = earlier.movedim(dimension, 0), value.movedim(dimension, 0)
-            if (rows := rows_by_sizes.get(sizes)) is not None and source.shape[1:] == target.shape[
-                1:
-            ]:
+            rows = rows_by_sizes.get(sizes)
+            if rows is not None and source.shape[1:] == target.shape[1:]:
                 target[rows >= 0] = source[rows[rows >= 0]]
                 return
     if earlier is None or earlier.shape != value.shape:
@@ -132,27 +131,26 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
         group["lr"] *= _RATE_SHARE
 
 
+def _lost_ids(earlier_ids: list[str], has_vector: Tensor, ids: list[str]) -> list[str]:
+    numbers, is_lost = numbers_of(earlier_ids), has_vector.clone()
+    is_lost[[numbers[name] for name in ids if name in numbers]] = False
+    return [earlier_ids[number] for number in is_lost.nonzero()[:, 0].tolist()]
+
+
 def _warn_of_lost_ids(start: Run, data: Dataset) -> None:
-    for kind, earlier_ids, has_vector, ids, cure in (
-        ("users", start.user_ids, start.tables.known_users, data.user_ids, "the whole log"),
-        (
-            "items",
-            start.item_ids,
-            start.tables.known_items,
-            data.item_ids,
-            "their rows or features",
-        ),
+    users = _lost_ids(start.user_ids, start.tables.known_users, data.user_ids)
+    items = _lost_ids(start.item_ids, start.tables.known_items, data.item_ids)
+    for kind, lost, cure in (
+        ("users", users, "the whole log"),
+        ("items", items, "their rows or features"),
     ):
-        numbers = numbers_of(earlier_ids)
-        is_lost = has_vector.clone()
-        is_lost[[numbers[name] for name in ids if name in numbers]] = False
-        if lost := is_lost.nonzero()[:, 0].tolist():
+        if lost:
             log.warning(
                 "This data lacks %s of the earlier run's %s, such as %r, so the new run will too. "
                 "To keep them, give %s.",
                 f"{len(lost):,}",
                 kind,
-                earlier_ids[lost[0]],
+                lost[0],
                 f"{cure}, with no {option('core')}" if data.options.core else cure,
             )
 

@@ -236,8 +236,11 @@ def read_interactions(
     `earlier` is another log's `DataOptions.log_reading`. It applies as far as this log has its columns
     and the `options` are silent.
     """
-    for name in ("item_separator", "date_format"):
-        options = replace(options, **{name: getattr(options, name) or earlier.get(name)})  # type: ignore[arg-type]
+    options = replace(
+        options,
+        item_separator=options.item_separator or earlier.get("item_separator"),
+        date_format=options.date_format or earlier.get("date_format"),
+    )
     db = reader.db
     db.execute(
         f"CREATE TABLE log ({', '.join(f'{quoted(role)} VARCHAR' for role in columns.ROLES)})"

@@ -23,7 +23,7 @@ def plain_numbers(
 
     if table.types[column] != "VARCHAR" or not first("regexp_matches(cell, '[,.]')"):
         return cells
-    for mark, other in (",.", ".,"):
+    for mark, other in ((",", "."), (".", ",")):
         has_mark = f"contains(cell, '{mark}')"
         grouped = (
             rf"regexp_full_match(cell, '[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([{other}]\d+)?')"
