@@ -148,8 +148,9 @@ def _rating_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
     }
 
 
-def _is_among(pairs: torch.Tensor, others: torch.Tensor, data: Dataset) -> torch.Tensor:
-    keys, known = ((x[0] * data.shape[1] + x[1]).numpy() for x in (pairs, others))
+def is_among(pairs: torch.Tensor, others: torch.Tensor, item_count: int) -> torch.Tensor:
+    """For each pair of a user and an item, whether it is one of the others."""
+    keys, known = ((x[0] * item_count + x[1]).numpy() for x in (pairs, others))
     known = np.append(np.sort(known), np.iinfo(np.int64).max)
     return torch.from_numpy(known[np.searchsorted(known, keys)] == keys)
 
@@ -159,7 +160,7 @@ def _check_given_split(data: Dataset) -> None:
     for name in ("valid", "test"):
         pairs = data.splits[name]
         total = pairs.shape[1]
-        repeated = int(_is_among(pairs, data.train, data).sum())
+        repeated = int(is_among(pairs, data.train, data.shape[1]).sum())
         message = "%s of the %s %s pairs are training pairs too, which are never recommended"
         report_share(repeated, total, message, f"{repeated:,}", f"{total:,}", name)
         for side, kind in enumerate(("user", "item")):
@@ -241,7 +242,7 @@ def merge_splits(data: Dataset) -> Dataset:
     dislikes = data.dislikes and empty | {"train": torch.cat([*data.dislikes.values()], 1)}
     train = torch.cat([data.train, data.valid, data.test], 1)
     if data.seen.shape[1]:
-        train = train[:, ~_is_among(train, data.seen, data)]
+        train = train[:, ~is_among(train, data.seen, data.shape[1])]
     rows = data.interactions and replace(data.interactions, splits=None)
     return replace(
         data,

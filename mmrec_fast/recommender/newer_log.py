@@ -13,7 +13,7 @@ from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.interactions import Interactions, report_dropped
 from mmrec_fast.data.likes import Pairs, like_threshold
 from mmrec_fast.data.options import DataOptions
-from mmrec_fast.data.splits import merge_splits, require_likes
+from mmrec_fast.data.splits import is_among, merge_splits, require_likes
 from mmrec_fast.recommender.run import Run
 from mmrec_fast.recommender.scoring import Scorer
 
@@ -41,8 +41,8 @@ def _in_run_numbers(scorer: Scorer, newer: Dataset, pairs: Tensor) -> Tensor:
 
 
 def _run_has(scorer: Scorer, pairs: Tensor) -> Tensor:
-    own, width = torch.cat([*scorer.run.splits.values()], 1), scorer.run.shape[1]
-    return (pairs >= 0).all(0) & torch.isin(pairs[0] * width + pairs[1], own[0] * width + own[1])
+    own = torch.cat([*scorer.run.splits.values()], 1)
+    return (pairs >= 0).all(0) & is_among(pairs, own, scorer.run.shape[1])
 
 
 def _require_later_rows(scorer: Scorer, pairs: Tensor) -> None:

@@ -73,25 +73,21 @@ def reporting_termination() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is about to end, with its message
 
 
-def _may_have_id_rows(model: Model, name: str) -> bool:
-    """Whether a parameter could have a row for each user or item, as a dense layer's cannot."""
+def _belongs_to_torch_layer(model: Model, name: str) -> bool:
+    """Whether a parameter is a weight of a layer such as `nn.Linear`, and so is taken for no table."""
     owner = model.get_submodule(name.rpartition(".")[0])
-    is_torch_layer = type(owner).__module__.startswith("torch.")
-    return not is_torch_layer or isinstance(
-        owner, nn.Embedding | nn.ParameterList | nn.ParameterDict
-    )
+    holds_tables = isinstance(owner, nn.Embedding | nn.ParameterList | nn.ParameterDict)
+    return type(owner).__module__.startswith("torch.") and not holds_tables
 
 
 def _require_user_tables(model: Model, view: TrainingView) -> None:
     """Any other parameter is copied to each process, so its rows cannot be the process's own users."""
     users, items = view.shape
     for name, parameter in model.named_parameters():
-        if name in model.sharded or not _may_have_id_rows(model, name):
+        if name in model.sharded or _belongs_to_torch_layer(model, name):
             continue
-        has_user_rows = parameter.shape[:1] == (users,) and users not in (
-            items,
-            *parameter.shape[1:],
-        )
+        other_sizes = (items, *parameter.shape[1:])
+        has_user_rows = parameter.shape[:1] == (users,) and users not in other_sizes
         if all(view.shard.group.all_gather_object(has_user_rows)):
             raise ValueError(
                 f"{name} has a row for each user. To train over several processes, "

@@ -42,8 +42,8 @@ def settings_from(
         )
     if start.model != model:
         raise ValueError(f"the run to start from is a {start.model} model, and not {model}")
-    # A run from before these settings existed had none of what they turn on.
     kind = model_type.settings_type
+    # A run from before these settings existed had none of what they turn on.
     implied = {name: value for name, value in IMPLIED.items() if name in kind.names()}
     earlier = implied | start.settings
     if given.get("preset") == "paper":
