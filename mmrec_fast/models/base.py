@@ -49,10 +49,15 @@ class Model(nn.Module):
         """Adds the model's settings to what `help` shows. A user's class is captured only if it says
         so itself, since a captured step would silently go on with the Python values of its first run."""
         super().__init_subclass__(**keywords)
-        if not cls.__module__.startswith("mmrec_fast."):
+        if not cls.is_built_in():
             cls.capturable = vars(cls).get("capturable", False)
         summary = inspect.cleandoc(cls.__doc__ or "")
         cls.__doc__ = f"{summary}\n\nSettings:\n{cls.settings_type.described()}".strip()
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        """False for a user's class, also for one that extends a model of ours."""
+        return cls.__module__.startswith("mmrec_fast.")
 
     def __init__(self, data: TrainingView, settings: Settings, device: torch.device) -> None:
         super().__init__()

@@ -80,8 +80,9 @@ class Request:
         self.skipped: dict[str, int] = {}
         self.offered: Tensor | None = self._offered(allow, deny, filter)
 
-    def _known_items(self, name: str, ids: Ids, needs_one: bool = True) -> Tensor:
-        names, known = [*map(str, id_list(ids))], self.scorer.item_numbers
+    def _known_items(self, name: str, ids: Ids | None, needs_one: bool = True) -> Tensor:
+        names = [] if ids is None else [*map(str, id_list(ids))]
+        known = self.scorer.item_numbers
         found = [number for item in names if (number := number_of(item, known)) >= 0]
         if names and not found and needs_one:
             raise unknown_id("item", names[0], known, f", and none of {name} is known")
@@ -143,7 +144,7 @@ class Request:
             ]
         return self._ranking(scores, found, popular, queries=names, because=because)
 
-    def for_history(self, history: Ids, dislikes: Ids) -> Ranking:
+    def for_history(self, history: Ids, dislikes: Ids | None) -> Ranking:
         history = id_list(history)
         liked = self._known_items("history", history)
         disliked = self._known_items("dislikes", dislikes, needs_one=not history)
@@ -152,8 +153,8 @@ class Request:
     def for_users(
         self,
         users: Ids,
-        history: Ids = (),
-        dislikes: Ids = (),
+        history: Ids | None = None,
+        dislikes: Ids | None = None,
         unknown_users: UnknownUsers = "error",
     ) -> Ranking:
         if unknown_users not in ("error", "trending"):

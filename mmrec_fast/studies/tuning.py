@@ -13,7 +13,7 @@ from mmrec_fast._runtime import checks
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.extras import require
 from mmrec_fast._runtime.spelling import option
-from mmrec_fast.models import MODELS, ModelChoice, model_named, name_of
+from mmrec_fast.models import ModelChoice, model_named, name_of
 from mmrec_fast.models.registry import code_digest
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.studies.folder import Folder, is_other_code, lock
@@ -82,7 +82,7 @@ def tune(
     kind.build(settings)
     protocol_for([model], protocol)
     usual = {name: values for name, values in kind.SPACE.items() if name not in settings}
-    if model_type in MODELS.values() and not kind.SPACE:
+    if model_type.is_built_in() and not kind.SPACE:
         raise ValueError(f"{name_of(model)} has nothing to tune")
     if not (searched := parse_space(kind, space or usual, settings)):
         raise ValueError(f"{name_of(model)} has nothing left to tune. Name a setting to search.")

@@ -1,18 +1,19 @@
 """A job on several processes: their devices, their agreement, and their training steps."""
 
 import contextlib
+import functools
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from mmrec_fast._runtime.launch import is_distributed, local_rank_and_size
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.distributed import SINGLE_PROCESS, PeerError, ProcessGroup, init_process_group
-from mmrec_fast.models import MODELS, Model
+from mmrec_fast.models import Model
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.training.trainer import Trainer
 
@@ -73,24 +74,23 @@ def reporting_termination() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it is about to end, with its message
 
 
-def _belongs_to_torch_layer(model: Model, name: str) -> bool:
-    """Whether a parameter is a weight of a layer such as `nn.Linear`, and so is taken for no table."""
-    owner = model.get_submodule(name.rpartition(".")[0])
-    holds_tables = isinstance(owner, nn.Embedding | nn.ParameterList | nn.ParameterDict)
-    return type(owner).__module__.startswith("torch.") and not holds_tables
+def _require_user_tables(
+    model: Model, view: TrainingView, build: Callable[[TrainingView], Model]
+) -> None:
+    """Any other parameter is copied to each process, so it cannot be about the process's own users.
 
-
-def _require_user_tables(model: Model, view: TrainingView) -> None:
-    """Any other parameter is copied to each process, so its rows cannot be the process's own users."""
-    users, items = view.shape
-    for name, parameter in model.named_parameters():
-        if name in model.sharded or _belongs_to_torch_layer(model, name):
-            continue
-        other_sizes = (items, *parameter.shape[1:])
-        has_user_rows = parameter.shape[:1] == (users,) and users not in other_sizes
-        if all(view.shard.group.all_gather_object(has_user_rows)):
+    A size may equal their number by chance. The model for all the users then has the same size.
+    """
+    sharded, (users, items) = model.sharded, view.shape
+    shapes = {name: p.shape for name, p in model.named_parameters() if name not in sharded}
+    is_suspect = any({users, users + items} & {*shape} for shape in shapes.values())
+    if not any(view.shard.group.all_gather_object(is_suspect)):
+        return
+    whole = build(view.unsharded)
+    for name, shape in shapes.items():
+        if whole.get_parameter(name).shape != shape:
             raise ValueError(
-                f"{name} has a row for each user. To train over several processes, "
+                f"{name} has weights for each user. To train over several processes, "
                 "make it with self.user_table(width)."
             )
 
@@ -101,9 +101,10 @@ class ShardedTrainer(Trainer):
     can_capture = False
 
     def _build(self, model_type: type[Model], view: TrainingView) -> Model:
-        model = super()._build(model_type, view)
-        if model_type not in MODELS.values():
-            _require_user_tables(model, view)
+        build = functools.partial(super()._build, model_type)
+        model = build(view)
+        if not model_type.is_built_in():
+            _require_user_tables(model, view, build)
         sharded = model.sharded
         self.copied = [p for name, p in model.named_parameters() if name not in sharded]
         return model

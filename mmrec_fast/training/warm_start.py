@@ -12,7 +12,7 @@ from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.data.training_view import TrainingView
-from mmrec_fast.models import MODELS, Model
+from mmrec_fast.models import Model
 from mmrec_fast.models.baselines import Baseline
 from mmrec_fast.models.settings import IMPLIED
 from mmrec_fast.recommender.run import Run
@@ -124,7 +124,7 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
         elif name in model.sharded and earlier is not None:
             _copy_weight(name, earlier, value, {(earlier_users, len(users)): users})
         else:
-            may_have_ids = name in id_tables or type(model) not in MODELS.values()
+            may_have_ids = name in id_tables or not model.is_built_in()
             _copy_weight(name, earlier, value, rows_by_sizes if may_have_ids else {})
     trainer.load_weights(fresh)
     for group in trainer.optimizer.groups:
@@ -155,6 +155,14 @@ def _warn_of_lost_ids(start: Run, data: Dataset) -> None:
             )
 
 
+def _table_decay(job: Job, start: Run) -> float:
+    """The earlier run's, unless that was the paper's and this job asks for an automatic one."""
+    decay: float = start.settings["table_decay"]
+    if job.searches_decay and decay == job.settings.PAPER.get("table_decay"):
+        return job.settings.first_decay(job.data)
+    return decay
+
+
 def warm_start(
     job: Job, start: Run, checkpoint: Checkpoint
 ) -> tuple[FittedModel, Trial, dict[str, Any]]:
@@ -177,9 +185,10 @@ def warm_start(
     _warn_of_lost_ids(start, job.data)
     best_epoch = start.metrics["best_epoch"]
     epochs = min(job.settings.epochs, max(_FEWEST_EPOCHS, math.ceil(_EPOCH_SHARE * best_epoch)))
-    decay: float = start.settings["table_decay"]
     trial = Trial(
-        decay, half_life=job.settings.half_life or 0.0, best_epoch=epochs if best_epoch else 0
+        _table_decay(job, start),
+        half_life=job.settings.half_life or 0.0,
+        best_epoch=epochs if best_epoch else 0,
     )
     training_set = job.training_set_of(merge_splits(job.data))
     model = refit(

@@ -101,6 +101,9 @@ def test_unknown_items_are_skipped_and_counted(rec, warned):
         with pytest.raises(ValueError, match=f"no item 'gone'.*none of {name} is known"):
             rec.recommend_for(**{"history": known[:1], name: odd})
     assert rec.recommend("shopper-1", history=odd).items == rec.recommend("shopper-1").items
+    assert rec.recommend(rec.user_ids[:2], history=None) == rec.recommend(
+        rec.user_ids[:2], history=[]
+    )
 
 
 def test_a_batch_can_give_an_unknown_user_the_trending_items(dated, tmp_path):

@@ -35,6 +35,20 @@ JOBS = {
 }
 
 
+class OneHotUsers(Nested):
+    def __init__(self, data, settings, device):
+        super().__init__(data, settings, device)
+        self.one_hot = torch.nn.Linear(data.shape[0], settings.width)
+
+
+class CoincidingSize(Nested):
+    """Its extra weights have as many rows as one of two processes has users, whatever the group."""
+
+    def __init__(self, data, settings, device):
+        super().__init__(data, settings, device)
+        self.extra = torch.nn.Parameter(torch.zeros(len(data.users) // 2, 3))
+
+
 def settings_of(name):
     return {"epochs": 2} | ({} if name in ("popularity", "itemknn") else {"width": 8}) | JOBS[name]
 
@@ -75,10 +89,11 @@ def train_all(folder):
             start_from=folder / "smoothgcn wide",
         )
         results["nested"] = mf.fit(Nested, data, device="cpu", **QUICK).user_embeddings
-        try:
-            mf.fit(Untabled, data, device="cpu", **QUICK)
-        except ValueError as error:
-            results["refusal"] = str(error)
+        for model in (Untabled, OneHotUsers, CoincidingSize):
+            try:
+                mf.fit(model, data, device="cpu", **QUICK)
+            except ValueError as error:
+                results[model.__name__] = str(error)
     finally:
         Trainer.train_epoch = train_epoch
     return results

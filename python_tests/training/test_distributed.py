@@ -76,7 +76,9 @@ def test_two_processes_start_from_a_run_as_one_does(trained):
 def test_a_nested_user_table_is_shared_out_and_a_plain_parameter_refused(trained):
     for rank in trained[3]:
         torch.testing.assert_close(rank["nested"], trained[2]["nested"], atol=2e-3, rtol=1e-3)
-        assert "tastes has a row for each user" in rank["refusal"]
+        assert "tastes has weights for each user" in rank["Untabled"]
+        assert "one_hot.weight has weights for each user" in rank["OneHotUsers"]
+        assert "CoincidingSize" not in rank
 
 
 def test_crmman_trains_alike_with_draws_of_its_own(trained):

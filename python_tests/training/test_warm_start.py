@@ -92,3 +92,4 @@ def test_a_preset_changes_the_earlier_settings(nights):
     assert (rec.settings["time_terms"], rec.settings["sparse_term"]) == (False, True)
     rec = mf.fit("smoothgcn", log, start_from=rec, preset="default")
     assert (rec.settings["time_terms"], rec.settings["width"]) == (True, 16)
+    assert rec.settings["table_decay"] > 0

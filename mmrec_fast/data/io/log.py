@@ -63,13 +63,6 @@ def _item_cells(table: Table, column: int, separator: str | None) -> str:
     return f"""nullif(trim(unnest(split({table.text(column)}, '{escaped}')), ' []"'''), '')"""
 
 
-def _may_have_returns(reader: Reader, table: Table, roles: dict[str, int]) -> bool:
-    if roles.keys() & {"event", "weight"}:
-        return True
-    is_negative = f"prefix({table.text(roles['quantity'])}, '-')"
-    return bool(reader.value(f"SELECT 1 FROM {table.relation} WHERE {is_negative} LIMIT 1"))
-
-
 def _append_rows(
     reader: Reader,
     table: Table,
@@ -91,9 +84,7 @@ def _append_rows(
     cells = {role: table.text(roles.get(role)) for role in columns.ROLES}
     cells["item"] = _item_cells(table, roles["item"], options.item_separator)
     for role in sorted(roles.keys() & {"quantity", "weight"}):
-        # The size of a quantity only says whether a return was in full.
-        may_guess = is_whole_log and not _may_have_returns(reader, table, roles)
-        cells[role] = plain_numbers(reader, table, roles, role, may_guess=may_guess)
+        cells[role] = plain_numbers(reader, table, roles, role, is_whole_log=is_whole_log)
     if split is not None:
         cells["split"] = f"'{split}'"
     elif "split" in roles:
