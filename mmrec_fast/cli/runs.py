@@ -138,6 +138,11 @@ def export(
     keywords = _limits(locals())
     if out is None and embeddings is None:
         raise ValueError("give --out for recommendations, --embeddings for vectors, or both")
+    if out is None and (include_seen or any(keywords.values())):
+        raise ValueError(
+            "--allow, --deny, --filter, --diversity and --include-seen change only the lists of --out. "
+            "--embeddings writes every vector."
+        )
     rec = mf.load(run)
     if out is not None:
         rec.export(out, k, include_seen=include_seen, overwrite=overwrite, **keywords)

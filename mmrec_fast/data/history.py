@@ -103,16 +103,17 @@ class History:
         )
 
     @classmethod
-    def of_sequences(cls, events: Tensor, shape: tuple[int, int]) -> Self:
+    def of_sequences(cls, events: Tensor, shape: tuple[int, int], weight: float) -> Self:
         """From pairs of a user and an item, sorted by user and then from oldest to latest. They are
-        all recent, and each is one step."""
+        all recent and of this weight, and each is one step."""
         users = events[0].contiguous()
         keys, places = (users * shape[1] + events[1]).unique(return_inverse=True)
         steps = torch.searchsorted(users, users, right=True) - 1 - torch.arange(len(users))
         ages = torch.zeros(len(keys))
         steps_back = ages.scatter_reduce(0, places, steps.float(), "amin", include_self=False)
         pairs = torch.stack([keys // shape[1], keys % shape[1]])
-        return cls(shape, pairs, True, None, ages, steps_back, places, torch.zeros(len(users)))
+        weights = torch.full_like(ages, weight)
+        return cls(shape, pairs, True, weights, ages, steps_back, places, torch.zeros(len(users)))
 
     def of_users(self, users: IndexMap) -> Self:
         """With only these users, numbered by their positions."""

@@ -43,16 +43,20 @@ def _encoded(run: Run, modality: str, cells: Mapping[str, str], device: str) -> 
     return encode(cells, encoder["name"], device, like=encoder)
 
 
-def _matched(run: Run, ids: list[str], content: Mapping[str, Vectors]) -> NewContent:
+def _check_content(run: Run, content: Mapping[str, Vectors], *, is_needed: bool) -> None:
     have = ", ".join(run.anchors) or "none"
-    if not content:
+    if is_needed and not content:
         raise ValueError(f"new items need content to be placed by. The run's modalities: {have}")
-    positions, matched = {item: at for at, item in enumerate(ids)}, {}
     for name, vectors in content.items():
         if name not in run.anchors:
             raise ValueError(f"the run has no modality {name!r}. It has: {have}")
         if (got := vectors.values.shape[1]) != (width := len(run.anchors[name].mean)):
             raise ValueError(f"the {name} features must be {width} wide, as in training, got {got}")
+
+
+def _matched(ids: list[str], content: Mapping[str, Vectors]) -> NewContent:
+    positions, matched = {item: at for at, item in enumerate(ids)}, {}
+    for name, vectors in content.items():
         rows = [row for row, item in enumerate(vectors.ids) if item in positions]
         places = torch.tensor([positions[vectors.ids[row]] for row in rows], dtype=torch.int64)
         matched[name] = (places, torch.from_numpy(vectors.values[rows]))
@@ -83,11 +87,10 @@ class _Changes:
 def _placed(scorer: Scorer, ids: list[str], content: Mapping[str, Vectors]) -> Run:
     """With these items' vectors from their content. An ID may already be in the run."""
     run, tables = scorer.run, scorer.run.tables
+    _check_content(run, content, is_needed=bool(ids))
     if not ids:
         return run
-    placement = Placement.of(
-        run.anchors, _matched(run, ids, content), (len(ids), len(tables.items))
-    )
+    placement = Placement.of(run.anchors, _matched(ids, content), (len(ids), len(tables.items)))
     if lacking := (~placement.placed()).nonzero()[:, 0].tolist():
         raise ValueError(f"item {ids[lacking[0]]!r} has no content to be placed by")
     appended = [item for item in ids if item not in scorer.item_numbers]
@@ -154,7 +157,14 @@ def _as_text(cell: Any) -> str:
 
 
 def _cells_by_id(name: str, column: Iterable[Any] | None, ids: list[str]) -> dict[str, Any]:
-    """Without the blank cells."""
+    """Without the blank cells. A dict is matched by ID, and anything else by position."""
+    if isinstance(column, Mapping):
+        by_id = {canonical_id(item): cell for item, cell in column.items()}
+        if not by_id.keys() & set(ids):
+            raise ValueError(f"{name} is a dict, but none of its keys is among the IDs")
+        column = [by_id.get(item) for item in ids]
+    if hasattr(column, "columns"):
+        raise ValueError(f"{name} must be one column, but it is a table")
     cells = [] if column is None else [column] if isinstance(column, str) else list(column)
     if column is not None and len(cells) != len(ids):
         raise ValueError(f"{name} must have {len(ids):,} entries, one per ID, got {len(cells):,}")
@@ -164,13 +174,15 @@ def _cells_by_id(name: str, column: Iterable[Any] | None, ids: list[str]) -> dic
 def add_from_rows(
     scorer: Scorer,
     given_ids: list[Any],
-    features: Mapping[str, Any],
+    features: Mapping[str, Any] | None,
     cells: Mapping[str, Iterable[Any] | None],
     columns: Mapping[str, Iterable[Any]],
     update: bool,
     device: str,
 ) -> Run:
     """`cells` has the texts, the images and the titles, under those names."""
+    if not isinstance(features, Mapping | None):
+        raise ValueError('features must name their modality, as in {"text": vectors}')
     catalogue, ids = scorer.run.catalogue, [canonical_id(item) for item in given_ids]
     for item, count in Counter(ids).items():
         if count > 1 or not item or is_null(item):
@@ -187,7 +199,7 @@ def add_from_rows(
         )
         kept[name] = {item: listed(texts.get(item, ""), separator) for item in ids}
     changes = _Changes(
-        {name: checked(f"the {name} features", ids, x) for name, x in features.items()},
+        {name: checked(f"the {name} features", ids, x) for name, x in (features or {}).items()},
         **{name: _cells_by_id(name, column, ids) for name, column in cells.items()},
         columns=kept,
     )
@@ -199,6 +211,8 @@ def _options_as_in_training(
 ) -> DataOptions:
     """A table may lack the run's columns of content if it updates items, or others are named."""
     if table is None:
+        if run.catalogue.columns and not update:
+            log.warning("Without %s, no filter offers these items", option("items"))
         return replace(options, item_id=options.item_id or run.source.get("item_id"))
 
     def has(name: str) -> bool:
@@ -254,7 +268,7 @@ def add_from_files(scorer: Scorer, options: DataOptions, update: bool) -> tuple[
     ids = in_order(item for item in named if update or not scorer.has_vector(item))
     report_dropped(len(named) - len(ids), "items that the run already has")
     if ids and not (update or changes.vectors or changes.texts or changes.images):
-        _matched(run, ids, {})  # it says what content the run needs
+        _check_content(run, {}, is_needed=True)
     changed, done = _changed(scorer, ids, changes, options.device, needs_content=False)
     added = int(changed.tables.known_items.sum() - run.tables.known_items.sum())
     return changed, added, len(done) - added

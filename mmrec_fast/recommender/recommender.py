@@ -190,7 +190,7 @@ class Recommender:
         cells = {"texts": texts, "images": images, "titles": titles}
         with _adding_items:
             run = add_from_rows(
-                self.scorer, id_list(ids), features or {}, cells, columns or {}, update, device
+                self.scorer, id_list(ids), features, cells, columns or {}, update, device
             )
             self.scorer = Scorer(run)
 

@@ -18,7 +18,7 @@ from mmrec_fast.recommender.terms import (
     Terms,
     sparse_term,
     user_table,
-    with_later_purchases,
+    with_later_likes,
     without_trend,
 )
 
@@ -141,13 +141,21 @@ class Scorer:
         known = tables.known_users[rows] & (rows >= 0)
         return Queries(tables.users[rows], known, rows, self.run.score.sparse, self.seen)
 
+    def _as_history(self, likes: Tensor, count: int) -> History:
+        """A request gives no weights, so each of its likes has the mean weight of the trained ones."""
+        run = self.run
+        usable = likes[:, run.tables.known_items[likes[1]]]
+        return History.of_sequences(
+            usable, (count, run.shape[1]), run.source.get("mean_weight", 1.0)
+        )
+
     def folded_in(self, likes: Tensor, dislikes: Tensor, count: int) -> Queries:
         """New users, from pairs of a user and an item. Each user's likes are together, oldest first."""
         run, items, known_items = self.run, self._item_vectors, self.run.tables.known_items
         vectors, known = encode_users(run.user_encoder, items, known_items, likes, dislikes, count)
         sparse = None
         if run.terms != Terms():
-            history = History.of_sequences(likes[:, known_items[likes[1]]], (count, len(items)))
+            history = self._as_history(likes, count)
             vectors = user_table(run.terms, history, vectors, items, self._item_mean)
             sparse = sparse_term(run.terms, history, run.score.sparse and run.score.sparse.links)
         return Queries(vectors, known, torch.arange(count), sparse)
@@ -172,10 +180,9 @@ class Scorer:
         after = Queries(both.vectors[:1], both.known[:1], both.rows[:1], both.sparse)
         if tables.known_users[user]:
             moved = tables.users[user] + (after.vectors - both.vectors[1:])
-            after = after._replace(vectors=moved, known=torch.tensor([True]))
-        if after.sparse and (own := self.run.score.sparse) and own.repeats:
-            repeats = with_later_purchases(self.run.terms, own.repeats.row(user), liked)
-            after = after._replace(sparse=after.sparse._replace(repeats=repeats))
+            sparse, later = self.run.score.sparse, self._as_history(_of_one_user(liked), count=1)
+            sparse = sparse and with_later_likes(self.run.terms, sparse, user, later)
+            after = after._replace(vectors=moved, known=torch.tensor([True]), sparse=sparse)
         seen = self.seen.edges_of(torch.tensor([user]))[1]
         return after._replace(seen=self._seen_by_one(seen, liked, disliked))
 

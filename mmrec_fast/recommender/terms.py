@@ -13,6 +13,7 @@ from torch.nn.functional import embedding_bag, normalize
 
 from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.data.history import History
+from mmrec_fast.graph.storage import indptr_of
 from mmrec_fast.ops.sparse_topk import SparseRows, SparseTerm
 
 _LATEST_DECAY = 0.7  # per step back in a user's history
@@ -106,10 +107,29 @@ def sparse_term(terms: Terms, history: History, links: SparseRows | None) -> Spa
     )
 
 
-def with_later_purchases(terms: Terms, repeats: SparseRows, items: Tensor) -> SparseRows:
-    """One user's row of the repeats term, once the user has just bought these items as well."""
-    earlier_counts = (repeats.values.double() / terms.repeats).expm1() / _REPEAT_GAIN
-    bought, places = torch.cat([repeats.indices.long(), items]).unique(return_inverse=True)
-    counts = places.bincount(torch.cat([earlier_counts, torch.ones(len(items))]))
-    pairs = torch.stack([torch.zeros_like(bought), bought])
-    return SparseRows.from_sorted(pairs, _repeat_scores(terms, counts), rows=1)
+def _joined(earlier: SparseRows, later: SparseRows, reduce: str) -> SparseRows:
+    """Two rows as one. `reduce` is "sum" or "amax", for an item that is in both."""
+    items, places = torch.cat([earlier.indices, later.indices]).unique(return_inverse=True)
+    values = torch.cat([earlier.values, later.values])
+    joined = values.new_zeros(len(items)).scatter_reduce_(0, places, values, reduce)
+    return SparseRows(indptr_of(torch.zeros_like(items), 1), items, joined)
+
+
+def with_later_likes(terms: Terms, term: SparseTerm, user: int, later: History) -> SparseTerm:
+    """A user's row of the sparse term, once the one user of `later` has liked those items as well.
+    The earlier likes keep their weights and their baskets."""
+    new = sparse_term(terms, later, term.links)
+    assert new is not None
+    history = repeats = None
+    if term.history and new.history:
+        earlier = term.history.row(user)
+        faded = earlier.values * terms.history_decay ** len(later.event_pairs)
+        history = _joined(earlier._replace(values=faded), new.history, "amax")
+    if term.repeats and new.repeats:
+        earlier_counts, later_counts = (
+            row._replace(values=(row.values.double() / terms.repeats).expm1() / _REPEAT_GAIN)
+            for row in (term.repeats.row(user), new.repeats)
+        )
+        counts = _joined(earlier_counts, later_counts, "sum")
+        repeats = counts._replace(values=_repeat_scores(terms, counts.values).float())
+    return SparseTerm(history, term.links, repeats)

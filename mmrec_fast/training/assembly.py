@@ -104,8 +104,8 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
     score = model.score(results.terms, job.settings)
     _fold_in_untrained_users(score.tables, encoder, results.terms, data)
     encoders = {name: m.encoder for name, m in data.modalities.items() if m.encoder}
-    # What `add-items` and `evaluate` need in order to read later files as this job read its own.
-    reading = {
+    # What is needed to read later files and requests as this job read its own data.
+    reading: dict[str, Any] = {
         "encoders": encoders,
         "item_id": data.options.item_id,
         "title": data.options.title,
@@ -113,6 +113,9 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
         "lowest_like": lowest_like(data),
         "last_date": data.last_date,
     }
+    if data.interactions and data.interactions.weights is not None:
+        assert view.history.weights is not None
+        reading["mean_weight"] = float(view.history.weights.double().mean())
     trained_rows = {"trained_users": view.users.numbers, "trained_items": view.items.numbers}
     recent_buyers = recency = None
     if data.is_dated:

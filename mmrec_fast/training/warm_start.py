@@ -155,6 +155,19 @@ def _warn_of_lost_ids(start: Run, data: Dataset) -> None:
             )
 
 
+def _warn_of_lost_options(start: Run, data: Dataset) -> None:
+    lost = [name for name in start.source.get("log", ()) if name not in data.options.log_reading()]
+    if start.titles and not data.titles:
+        lost.append("items")
+    if start.catalogue.columns.keys() - data.catalogue.columns.keys():
+        lost.append("keep_column")
+    if lost:
+        log.warning(
+            "The earlier run's data was read with %s, which this job does not repeat",
+            ", ".join(map(option, lost)),
+        )
+
+
 def _table_decay(job: Job, start: Run) -> float:
     """The earlier run's, unless that was the paper's and this job asks for an automatic one."""
     decay: float = start.settings["table_decay"]
@@ -175,7 +188,7 @@ def warm_start(
         )
     if (
         start.terms.extra_columns + start.terms.latest
-        and start.source.get("events")
+        and start.recency is not None
         and start.protocol == "top-k"
         and not job.data.is_dated
     ):
@@ -183,6 +196,7 @@ def warm_start(
             "the run to start from uses dates, and this data has none, or a random split"
         )
     _warn_of_lost_ids(start, job.data)
+    _warn_of_lost_options(start, job.data)
     best_epoch = start.metrics["best_epoch"]
     epochs = min(job.settings.epochs, max(_FEWEST_EPOCHS, math.ceil(_EPOCH_SHARE * best_epoch)))
     trial = Trial(

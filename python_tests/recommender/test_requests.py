@@ -24,7 +24,7 @@ from python_tests.helpers import (
     with_dislikes,
     write_csv,
 )
-from python_tests.training.dated_log import dated_log
+from python_tests.training.dated_log import QUICK, dated_log
 
 
 @pytest.fixture(scope="module")
@@ -147,6 +147,36 @@ def test_a_known_user_and_todays_clicks(rec):
         rec.recommend(rec.user_ids[:2], history=clicks)
 
 
+@pytest.mark.parametrize("model", ["itemknn", "smoothgcn"])
+def test_later_clicks_leave_a_users_weights_and_baskets_as_they_were(model):
+    log = dated_log().assign(time=lambda x: x.time // 200, amount=lambda x: 1 + x.index % 5)
+    settings = QUICK if model == "smoothgcn" else {}
+    rec = mf.fit(model, mf.load_dataset(log, weight_column="amount"), **settings)
+    assert rec.run.terms.links
+    for user in rec.user_ids[:30]:
+        masked, disliked = rec.recommend(user, deny="3"), rec.recommend(user, dislikes="3")
+        assert disliked.scores[0] == pytest.approx(masked.scores[0], rel=1e-5)
+
+
+def test_a_later_click_is_one_more_step_of_the_mean_weight():
+    log = dated_log().assign(time=lambda x: x.time // 200, amount=50)
+    rec = mf.fit("itemknn", mf.load_dataset(log, weight_column="amount"))
+    user, decay = rec.user_ids[0], rec.run.terms.history_decay
+    click = next(item for item in rec.item_ids if item not in history_of(rec, user))
+    clicked, before, alone = (
+        dict(zip(top.items[0], top.scores[0], strict=True))
+        for top in (
+            rec.recommend(user, 150, history=click),
+            rec.recommend(user, 150),
+            rec.recommend_for(click, 150),
+        )
+    )
+    expected = {item: decay * before[item] + alone[item] for item in clicked}
+    assert clicked == pytest.approx(expected, abs=1e-4)
+    unweighted = mf.fit("itemknn", log.drop(columns="amount")).recommend_for(click)
+    assert max(alone.values()) > 10 * unweighted.scores[0][0]
+
+
 def test_diversity_trades_score_for_variety(rec):
     def kinds_and_scores(diversity):
         got = rec.recommend(rec.user_ids[:50], 8, diversity=diversity)
@@ -255,6 +285,20 @@ def test_kept_columns_follow_additions_and_updates(shop_files, tmp_path, capsys)
     assert after.recommend("shopper-0", filter={"size": 8}).titles == [["Y"]]
     with pytest.raises(ValueError, match="update=True"):
         after.add_items("x", titles=["Z"])
+
+    after.add_items(["x", "0000003"], titles={"0000003": "by ID"}, update=True)
+    assert (after.titles["x"], after.titles["0000003"]) == ("Y", "by ID")
+    with pytest.raises(ValueError, match="no modality 'txet'"):
+        after.add_items("0000003", {"txet": vectors[:1]}, update=True)
+    with pytest.raises(ValueError, match="must name their modality"):
+        after.add_items("y", vectors[:1])
+    with pytest.raises(ValueError, match="item 'z' has no content"):
+        after.add_items(["y", "z"], {"text": [vectors[0], None]})
+    np.savez(tmp_path / "nulls.npz", ids=["", "NULL", "nan", "y"], vectors=vectors[:4])
+    words = ("add-items", folder, "--features", f"text={tmp_path / 'nulls.npz'}")
+    assert "Added 1 items" in run(capsys, *words)[1]
+    words = ("export", folder, "--embeddings", tmp_path / "vectors", "--deny", "x")
+    assert "change only the lists" in run(capsys, *words)[2]
 
 
 def test_a_run_keeps_small_copies_of_its_pictures(tmp_path):

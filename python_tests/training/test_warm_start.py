@@ -86,6 +86,13 @@ def test_lost_users_and_items_are_named(nights, tmp_path, capsys):
     assert "holds no rows out" in run(capsys, "evaluate", tmp_path / "run")[1]
 
 
+def test_a_run_that_used_no_dates_needs_none_and_a_lost_option_is_named(warned):
+    log = dated_log().drop(columns="time").assign(amount=2)
+    first = mf.fit("itemknn", mf.load_dataset(log, weight_column="amount"))
+    assert mf.fit("itemknn", log, start_from=first).item_ids == first.item_ids
+    assert "`weight_column`" in warned()
+
+
 def test_a_preset_changes_the_earlier_settings(nights):
     log, start = nights / "second.csv", nights / "first"
     rec = mf.fit("smoothgcn", log, start_from=start, preset="paper", sparse_term=True)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmrec_fast.data.ids import canonical_id, require_unrounded
+from mmrec_fast.data.ids import canonical_id, is_null, require_unrounded
 
 
 class Vectors(NamedTuple):
@@ -15,18 +15,25 @@ class Vectors(NamedTuple):
     encoder: dict[str, Any] | None = None  # what made them from raw content
 
 
-def _plain(values: Any) -> Any:
+def _as_array(values: Any) -> Any:
     return values.detach().float().cpu().numpy() if hasattr(values, "detach") else values
 
 
+def _plain(values: Any) -> Any:
+    """Tensors become arrays, and in a list of rows, None becomes zeros."""
+    if isinstance(values, list) and (rows := [row for row in values if row is not None]):
+        zeros = np.zeros(np.shape(rows[0]))
+        return [zeros if row is None else _as_array(row) for row in values]
+    return _as_array(values)
+
+
 def checked(label: Any, ids: Any, values: Any, named_by: str = "") -> Vectors:
-    """Leaves out rows of zeros, which mark a missing value."""
+    """Leaves out rows of zeros, which mark a missing value, and rows with a blank ID or a null."""
     ids = [canonical_id(item) for item in (ids.tolist() if hasattr(ids, "tolist") else ids)]
     require_unrounded(ids, label)
     try:
         with np.errstate(over="ignore"):
-            values = [*map(_plain, values)] if isinstance(values, list) else _plain(values)
-            values = np.asarray(values).astype(np.float32, order="C", copy=False)
+            values = np.asarray(_plain(values)).astype(np.float32, order="C", copy=False)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{label}: expected rows of numbers, all of one length") from error
     if values.ndim != 2 or not values.shape[1]:
@@ -42,6 +49,8 @@ def checked(label: Any, ids: Any, values: Any, named_by: str = "") -> Vectors:
         )
     first: dict[str, int] = {}
     for row, item in enumerate(ids):
+        if not item or is_null(item):
+            continue
         if first.setdefault(item, row) != row and (values[row] != values[first[item]]).any():
             raise ValueError(f"{label}: item {item} has two different vectors")
     filled = values.any(1)
