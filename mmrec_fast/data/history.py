@@ -11,6 +11,7 @@ from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.interactions import TRAIN, Interactions
 from mmrec_fast.data.likes import Pairs
+from mmrec_fast.data.splits import is_among
 
 
 def _is_like(rows: Interactions, min_rating: float | None) -> np.ndarray:
@@ -36,6 +37,21 @@ def has_repeats(data: Dataset, before: float) -> bool:
     chosen = _is_like(rows, data.min_rating) & (rows.times < before)
     times, same_pair = rows.times[chosen], np.diff(rows.pair_keys()[chosen]) == 0
     return bool((same_pair & (times[1:] != times[:-1])).any())
+
+
+def _precedes_held_out(data: Dataset) -> np.ndarray:
+    """Under a split of each user's rows by date: the rows before the user's first held-out like. A
+    pair's first like also counts if it shares that date, since the split has made it a training row."""
+    rows = data.interactions
+    assert rows is not None
+    assert rows.times is not None
+    pairs = Pairs(rows)
+    dates = pairs.first_like_dates(-np.inf if data.min_rating is None else data.min_rating)
+    held_out = torch.cat([data.valid, data.test], 1)
+    is_held_out = is_among(pairs.tensor(np.full(len(pairs), True)), held_out, data.shape[1]).numpy()
+    cuts = np.full(data.shape[0], np.inf)
+    np.minimum.at(cuts, pairs.users[is_held_out], dates[is_held_out])
+    return (rows.times < cuts[rows.users]) | (rows.times == pairs.for_each_row(dates))
 
 
 def _steps_back(users: Tensor, ages: Tensor) -> Tensor:
@@ -64,7 +80,7 @@ class History:
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
-        """Of the training pairs. Under a time split, it reads no row from the first cut on."""
+        """Of the training pairs. Under a split by date, it reads no row of the held-out period."""
         items, rows = data.shape[1], data.interactions
         keys = (data.train[0] * items + data.train[1]).sort().values
         pairs, zeros = torch.stack([keys // items, keys % items]), torch.zeros(len(keys))
@@ -77,6 +93,8 @@ class History:
         chosen = (keys[places] == row_keys).numpy() & _is_like(rows, data.min_rating)
         if data.cuts and rows.times is not None:
             chosen &= rows.times < data.cuts[0]
+        if data.split in ("last", "user-time"):
+            chosen &= _precedes_held_out(data)
         if rows.splits is not None:
             chosen &= rows.splits == TRAIN
         places = places[chosen]

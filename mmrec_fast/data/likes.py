@@ -94,7 +94,7 @@ class Pairs:
     def reduce(self, ufunc: np.ufunc, values: np.ndarray) -> np.ndarray:
         return values if len(self) == len(values) else ufunc.reduceat(values, self.starts)
 
-    def _for_each_row(self, values: np.ndarray) -> np.ndarray:
+    def for_each_row(self, values: np.ndarray) -> np.ndarray:
         return np.repeat(values, np.diff(self.starts, append=len(self.rows)))
 
     def _latest(self, chosen: np.ndarray) -> np.ndarray:
@@ -106,7 +106,7 @@ class Pairs:
         assert self.rows.ratings is not None
         rated = chosen & ~np.isnan(self.rows.ratings)
         dates = self._latest(rated)
-        is_latest = rated & (self.times == self._for_each_row(dates))
+        is_latest = rated & (self.times == self.for_each_row(dates))
         return self.reduce(np.fmax, np.where(is_latest, self.rows.ratings, np.nan)), dates
 
     def liked(self, threshold: float, before: float = np.inf) -> np.ndarray:
@@ -129,8 +129,8 @@ class Pairs:
         bought_again = self._latest(trades & self.rows.is_positive()) > self._latest(returns)
         counted = trades & np.isfinite(quantities)
         if returns_all.any():
-            is_later = self.times > self._for_each_row(self._latest(returns_all))
-            counted &= is_later | ~self._for_each_row(self.reduce(np.logical_or, returns_all))
+            is_later = self.times > self.for_each_row(self._latest(returns_all))
+            counted &= is_later | ~self.for_each_row(self.reduce(np.logical_or, returns_all))
         amounts = np.where(counted, quantities, 0).astype(float)
         # In float32, 0.1 + 0.2 - 0.3 is not zero.
         rounding = np.finfo(np.float32).eps * self.reduce(np.add, np.abs(amounts))

@@ -94,6 +94,10 @@ def _split_ratings(
         if can_evaluate(pairs.users, labels):
             return method, labels
         method = "user-time"
+    if method == "last":
+        log.warning(
+            "With one held-out rating for each user, every model's NDCG is 1. Compare by AUC."
+        )
     labels = split_labels(method, pairs, rated, dates, seed)
     if method == "given" and VALID not in labels:
         log.info("There are no validation rows, so a tenth of the training rows become them")

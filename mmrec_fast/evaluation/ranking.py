@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.distributed import Shard
@@ -35,20 +36,20 @@ def metric_sums(hits: Tensor, targets: Tensor, cutoffs: Sequence[int]) -> dict[s
 
 
 class _Targets:
-    """The items that one split holds out for each user."""
+    """The items that one split holds out for each user. `held_out` has those that can be ranked, and
+    `counts` includes the others, which are always missed."""
 
-    def __init__(self, held_out: Graph) -> None:
-        self.graph, self.width = held_out, held_out.shape[1]
-        self.counts = held_out.degrees()
+    def __init__(self, held_out: Graph, counts: Tensor) -> None:
+        self.graph, self.width, self.counts = held_out, held_out.shape[1], counts
         users, items = held_out.edges()
-        self.keys = users * self.width + items
+        self.keys = pad(users * self.width + items, (0, 1), value=len(counts) * self.width)
 
     def hits(self, users: Tensor, ranked: Tensor) -> tuple[Tensor, Tensor]:
         """Of those users who have targets: which ranked items are targets, and how many they have."""
         has_targets = self.counts[users] > 0
         users, ranked = users[has_targets], ranked[has_targets]
         keys = users[:, None] * self.width + ranked
-        nearest = torch.searchsorted(self.keys, keys).clamp_max_(len(self.keys) - 1)
+        nearest = torch.searchsorted(self.keys, keys)
         return (self.keys[nearest] == keys) & (ranked >= 0), self.counts[users]
 
 
@@ -74,22 +75,22 @@ class RankingEvaluator(Evaluator):
     ) -> None:
         self.group, self.own_users, self.candidates = shard.group, shard.rows, candidates
 
-        def users_in(pairs: Tensor) -> Tensor:
-            return pairs[0].bincount(minlength=shard.rows.total) > 0
-
         def graph(pairs: Tensor, users: Tensor) -> Graph:
             own = renumber(pairs[:, users[pairs[0]]], shard.rows, candidates)
             return Graph.from_pairs(own.to(device), (len(shard.rows), len(candidates)), norm=None)
 
-        trained = users_in(train)
+        trained = train[0].bincount(minlength=shard.rows.total) > 0
         in_any_split = torch.zeros_like(trained)
         self.populations, self.targets = {}, {}
         for name, pairs in held_out.items():
-            users = users_in(pairs)
+            counts = pairs[0].bincount(minlength=shard.rows.total)
+            users = counts > 0
             evaluated, left_out = users & trained, int((users & ~trained).sum())
             description = f"{int(evaluated.sum()):,} users; {left_out:,} more have no training item"
             self.populations[name] = Population(evaluated.nonzero()[:, 0], left_out, description)
-            self.targets[name] = _Targets(graph(pairs, evaluated))
+            self.targets[name] = _Targets(
+                graph(pairs, evaluated), shard.rows.select(counts * evaluated).to(device)
+            )
             in_any_split |= evaluated
         self.train = None if include_seen else graph(train, in_any_split)
         self.users = shard.rows.select(in_any_split).nonzero()[:, 0].to(device)

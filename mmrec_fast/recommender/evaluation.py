@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import checks
+from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.evaluation import Metrics, make_evaluator
 from mmrec_fast.recommender.newer_log import newer_likes
 from mmrec_fast.recommender.recommender import Recommender
@@ -35,7 +36,11 @@ def evaluate(
     def measure(score: Score, splits: dict[str, Tensor], *held_out: str) -> dict[str, Metrics]:
         users, items = score.tables.users, score.tables.items
         evaluator = make_evaluator(
-            splits, (len(users), len(items)), held_out, include_seen=include_seen
+            splits,
+            (len(users), len(items)),
+            held_out,
+            candidates=IndexMap.from_mask(score.tables.known_items),
+            include_seen=include_seen,
         )
         return evaluator(users, items, cutoffs, score.sparse)
 

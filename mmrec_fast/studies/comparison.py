@@ -20,9 +20,8 @@ from mmrec_fast.evaluation import make_evaluator
 from mmrec_fast.graph import Graph
 from mmrec_fast.models import MODELS, ModelChoice, Settings, model_named, name_of
 from mmrec_fast.models.registry import code_digest
-from mmrec_fast.ops import topk
 from mmrec_fast.ops.device import choose_device
-from mmrec_fast.ops.sparse_topk import sparse_topk
+from mmrec_fast.ops.sparse_topk import merged_topk
 from mmrec_fast.recommender.run import Score
 from mmrec_fast.studies.folder import Folder, is_other_code, lock
 from mmrec_fast.studies.report import Comparison, summarise
@@ -71,20 +70,18 @@ def _coverage(score: Score, data: Dataset, users: Tensor) -> float:
     """The share of the catalogue that is in the top 20 of any of these users."""
     tables, sparse = score
     seen, queries = Graph.from_pairs(data.train, data.shape, norm=None), tables.users[users]
-    if sparse is None:
-        offered = topk(queries, tables.items, 20, seen, rows=users)[1].unique()
-    else:
-        offered = sparse_topk(
-            queries, tables.items, 20, sparse, users, exclude=seen, exclude_rows=users
-        )[1].unique()
-    return int(tables.known_items[offered[offered >= 0]].sum()) / data.shape[1]
+    offered = merged_topk(queries, tables.items, 20, tables.known_items, seen, sparse, users)[1]
+    return len(offered[offered >= 0].unique()) / data.shape[1]
 
 
 def _measure(job: Job) -> dict[str, Any]:
     checkpoint = Checkpoint()
     evaluation = search_and_evaluate(job, checkpoint)
-    (tables, sparse), data = evaluation.score, evaluation.model.training_set.data
-    evaluator = make_evaluator(data.splits, data.shape, ["test"])
+    (tables, sparse), training_set = evaluation.score, evaluation.model.training_set
+    data = training_set.data
+    evaluator = make_evaluator(
+        data.splits, data.shape, ["test"], candidates=training_set.candidates
+    )
     users = evaluator.populations["test"].evaluated
     per_user = (
         evaluator.per_user("test", tables.users, tables.items, sparse).float().numpy().astype("<f4")
@@ -105,8 +102,9 @@ def _measure(job: Job) -> dict[str, Any]:
 
 
 def _key(job: Job) -> str:
-    """The marker sets apart stored runs whose test model had not learnt from the validation rows."""
-    return digest(job.study_key(), *(["tested as of the cut"] if job.data.cuts else []))
+    """The marker sets apart stored runs that were tested in another way under a split by date."""
+    is_by_date = job.data.split in ("time", "user-time", "last")
+    return digest(job.study_key(), *(["tested as it is served"] if is_by_date else []))
 
 
 def _suits(name: str, data: Dataset) -> bool:

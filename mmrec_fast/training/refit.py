@@ -159,7 +159,7 @@ def _metrics(
 ) -> dict[str, Any]:
     best, training_set, populations = selection.trial, model.training_set, figures.populations
     metrics = {"counts": job.data.counts, "best_epoch": best.best_epoch, **figures.metrics}
-    if job.data.split == "cold":
+    if job.data.split == "cold" and job.data.protocol == "top-k":
         means = {name: anchors.mean for name, anchors in training_set.anchors.items()}
         metrics["cold"] = cold_metrics(job.data, score.tables.users, score.tables.items, means)
     metrics["users_evaluated"] = {name: len(users) for name, users in populations.items()}

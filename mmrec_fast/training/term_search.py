@@ -78,7 +78,7 @@ class TermSearch:
             data.shape,
             ["valid"],
             shard=Shard(SINGLE_PROCESS, users),
-            candidates=self.training_set.validation_items(wanted),
+            candidates=self.training_set.candidates,
             include_seen=include_seen,
             device=self.training_set.device,
         )

@@ -82,9 +82,11 @@ class TrainingSet:
         order = torch.randperm(len(users), generator=torch.Generator().manual_seed(0))
         return IndexMap.from_numbers(users[order[:MOST_VALIDATED_USERS]], self.data.shape[0])
 
-    def validation_items(self, held_out: Tensor) -> IndexMap:
-        """Those that are ranked while a job chooses. Items that only test rows name must not count."""
-        return IndexMap.from_mask(self.known_items.index_fill(0, held_out[1], True))
+    @cached_property
+    def candidates(self) -> IndexMap:
+        """The items that are ranked, which are those that could be recommended. Any other is in the
+        catalogue only because of a held-out row, so a model must get no credit for it."""
+        return IndexMap.from_mask(self.known_items)
 
     @cached_property
     def validator(self) -> Evaluator:
@@ -97,19 +99,20 @@ class TrainingSet:
             self.data.shape,
             ["valid"],
             shard=self.shard,
-            candidates=self.validation_items(valid),
+            candidates=self.candidates,
             device=self.device,
             is_repeated=True,
         )
 
     def evaluator(self, splits: Sequence[str], include_seen: bool = False) -> Evaluator:
-        """For the final figures, over every user and item."""
+        """For the final figures, over every user."""
         pairs = self.data.splits | (self.with_repeats if include_seen else {})
         return make_evaluator(
             pairs,
             self.data.shape,
             splits,
             shard=self.shard,
+            candidates=self.candidates,
             include_seen=include_seen,
             device=self.device,
         )

@@ -3,6 +3,7 @@ import math
 import pytest
 import torch
 
+from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.evaluation import make_evaluator, ranking, rivals
 from python_tests.helpers import random_graph
 
@@ -23,6 +24,11 @@ def test_a_case_worked_on_paper():
     }
     assert got == pytest.approx(expected)
     assert evaluator.populations["test"].left_out == 1
+    for candidates, recall in (([0, 1, 2], 1 / 4), ([2], 0)):
+        fewer = make_evaluator(
+            splits, (2, 6), ["test"], candidates=IndexMap.from_numbers(torch.tensor(candidates), 6)
+        )
+        assert fewer(torch.ones(2, 1), torch.ones(6, 1), cutoffs=[3])["test"]["recall@3"] == recall
 
 
 @pytest.mark.parametrize("kind", ["drifting", "tied", "few items"])

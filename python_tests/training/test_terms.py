@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -184,6 +185,43 @@ def test_the_history_of_the_first_cut_has_no_later_row(data):
     rows = data.interactions
     earlier = replace(data, interactions=rows.take(rows.times < data.cuts[0]))
     torch.testing.assert_close(vars(History.of(earlier)), vars(History.of(data)), rtol=0, atol=0)
+
+
+def test_no_later_repeat_purchase_reaches_a_split_of_each_users_rows(log):
+    data = mf.load_dataset(log, split="last")
+    users, items = data.train[:, torch.isin(data.train[0], data.test[0])].tolist()
+    repeats = pd.DataFrame(
+        {
+            "user": [data.user_ids[u] for u in users],
+            "item": [data.item_ids[i] for i in items],
+            "time": 10**4,
+        }
+    )
+    longer = mf.load_dataset(
+        pd.concat([log.astype({"user": str, "item": str}), repeats]), split="last"
+    )
+    torch.testing.assert_close(vars(History.of(longer)), vars(History.of(data)), rtol=0, atol=0)
+    assert len(History.of(data).event_ages) > data.train.shape[1]  # earlier repeats still count
+
+
+def test_the_test_figure_is_that_of_the_lists_that_are_served():
+    """Items are launched all along the log and sell briefly, so most test items were never trained."""
+    generator = np.random.default_rng(0)
+    times = np.sort(generator.random(3000))
+    items = np.maximum(0, 100 * times - generator.exponential(2, 3000)).astype(int)
+    log = pd.DataFrame({"user": generator.integers(200, size=3000), "item": items, "time": times})
+    data = mf.load_dataset(log.drop_duplicates(["user", "item"]))
+    rec = mf.fit("smoothgcn", data, refit=False, **QUICK)
+    past, recalls = torch.cat([data.train, data.valid], 1), []
+    for user in data.test[0].unique().tolist():
+        had, wanted = (
+            [data.item_ids[item] for item in pairs[1, pairs[0] == user]]
+            for pairs in (past, data.test)
+        )
+        served = rec.recommend(data.user_ids[user], 20, deny=had, include_seen=True).items[0]
+        recalls.append(len({*served} & {*wanted}) / len(wanted))
+    assert rec.metrics["test"]["recall@20"] == pytest.approx(np.mean(recalls))
+    assert mf.evaluate(rec)["test"] == rec.metrics["test"]
 
 
 def test_a_dated_job_resumes_from_any_epoch(data, tmp_path, monkeypatch):
