@@ -13,6 +13,8 @@ from mmrec_fast.data.interactions import TRAIN, Interactions
 from mmrec_fast.data.likes import Pairs
 from mmrec_fast.data.splits import is_among
 
+_ORDINARY_USERS = 0.99  # the share of users, from the least active up, whose events count in full
+
 
 def _is_like(rows: Interactions, min_rating: float | None) -> np.ndarray:
     if rows.ratings is None or min_rating is None:
@@ -54,6 +56,15 @@ def _precedes_held_out(data: Dataset) -> np.ndarray:
     return (rows.times < cuts[rows.users]) | (rows.times == pairs.for_each_row(dates))
 
 
+def _user_shares(event_users: Tensor, users: int) -> Tensor:
+    """What each of a user's events counts for. It is 1, except for the few most active users, so that a
+    bot's burst of likes can neither age everyone else's nor make the trend."""
+    counts = event_users.bincount(minlength=users)
+    active = counts[counts > 0].numpy()
+    most = np.quantile(active, _ORDINARY_USERS, method="lower") if len(active) else 1
+    return (float(most) / counts.double()).clamp_max(1)
+
+
 def _steps_back(users: Tensor, ages: Tensor) -> Tensor:
     """For each pair, how many distinct later dates its user has. A basket's items are thus equal."""
     order = ages.argsort(stable=True)
@@ -77,6 +88,7 @@ class History:
     steps_back: Tensor  # per pair: 0 for the user's latest
     event_pairs: Tensor  # per event: the position of its pair
     event_ages: Tensor
+    user_shares: Tensor | None = None  # per user: what each event counts for in ages and trends
 
     @classmethod
     def of(cls, data: Dataset) -> Self:
@@ -106,10 +118,11 @@ class History:
             history = replace(history, weights=weights)
         if not data.is_dated or rows.times is None:
             return history
-        _, ranks, counts = torch.from_numpy(rows.times[chosen]).unique(
-            return_inverse=True, return_counts=True
-        )
-        event_ages = (1 - counts.cumsum(0).double() / len(places)).float()[ranks]
+        ranks = torch.from_numpy(rows.times[chosen]).unique(return_inverse=True)[1]
+        event_users = pairs[0, places]
+        user_shares = _user_shares(event_users, data.shape[0])
+        elapsed = ranks.bincount(user_shares[event_users]).cumsum(0)
+        event_ages = (1 - elapsed / elapsed[-1:]).float()[ranks]
         ages = torch.ones(len(keys)).scatter_reduce_(0, places, event_ages, "amin")
         return replace(
             history,
@@ -118,6 +131,7 @@ class History:
             steps_back=_steps_back(pairs[0], ages),
             event_pairs=places,
             event_ages=event_ages,
+            user_shares=user_shares.float(),
         )
 
     @classmethod
@@ -146,6 +160,7 @@ class History:
             steps_back=kept.select(self.steps_back),
             event_pairs=places[places >= 0],
             event_ages=self.event_ages[places >= 0],
+            user_shares=None if self.user_shares is None else users.select(self.user_shares),
         )
 
     def weighted(self, values: Tensor) -> Tensor:
@@ -155,6 +170,13 @@ class History:
     def faded(self, half_life: float) -> Tensor:
         """Each pair's weight, halved for every `half_life` of its age. With 0 nothing fades."""
         return self.weighted(_fade(self.ages, half_life))
+
+    def buyers(self, half_life: float, *, is_for_trend: bool = True) -> Tensor:
+        """For each item, the sum of its pairs' `faded` weights, in float64."""
+        weights = self.faded(half_life)
+        if is_for_trend and self.user_shares is not None:
+            weights = weights * self.user_shares[self.pairs[0]]
+        return self.pairs[1].bincount(weights.double(), self.shape[1])
 
     def fading_counts(self, half_life: float) -> Tensor:
         """As `faded`, but summed over all of each pair's events."""

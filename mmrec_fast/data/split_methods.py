@@ -12,6 +12,8 @@ from mmrec_fast.data.options import DataOptions
 log = logging.getLogger(__name__)
 
 NO_SPLIT = -1
+_ENOUGH_USERS = 30  # in each held-out part of a time split
+_WORTHWHILE_GAIN = 20  # times as many evaluated users, for a split by time to be given up
 
 
 def places_from_the_end(
@@ -59,12 +61,19 @@ def cut_dates(dates: np.ndarray) -> np.ndarray:
 
 
 def can_evaluate(users: np.ndarray, labels: np.ndarray) -> bool:
-    trained = np.bincount(users[labels == TRAIN], minlength=users.max() + 1) > 0
-    if all(trained[users[labels == split]].any() for split in (VALID, TEST)):
+    """False if a cut by date leaves a handful of users, where cutting each user's rows leaves many."""
+    train, valid, test = (
+        np.bincount(users[labels == split], minlength=users.max() + 1)
+        for split in (TRAIN, VALID, TEST)
+    )
+    evaluated = min(np.count_nonzero(np.minimum(train, held_out)) for held_out in (valid, test))
+    otherwise = np.count_nonzero(train + valid + test > 2)
+    if evaluated >= _ENOUGH_USERS or evaluated > otherwise / _WORTHWHILE_GAIN:
         return True
     log.warning(
-        "Cutting the whole log by date leaves no user to evaluate, so each user's rows are cut "
-        "instead. The model may then learn from other users' later rows."
+        "Cutting the whole log by date leaves %s to evaluate, so each user's rows are cut "
+        "instead. The model may then learn from other users' later rows.",
+        f"too few users ({evaluated})" if evaluated else "no user",
     )
     return False
 

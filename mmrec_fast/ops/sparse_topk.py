@@ -16,6 +16,7 @@ from mmrec_fast.ops.topk import topk, topk_among
 # A longer top of the inner products bounds the other items more tightly.
 _EXTRA_DENSE_RESULTS = 12
 _PAIRS_AT_ONCE = 1 << 12
+_ENTRIES_AT_ONCE = 1 << 21
 
 
 class SparseRows(NamedTuple):
@@ -70,8 +71,10 @@ class SparseTerm(NamedTuple):
             used = self.history.indices.unique().tolist()
             history = self.history.to_scipy(columns)[:, used]
             sources = self.links.to_scipy(columns)[used].T.tocsr()
-            for first in range(0, len(users), _PAIRS_AT_ONCE):
-                part = slice(first, first + _PAIRS_AT_ONCE)
+            # Each pair takes a copy of its user's history.
+            step = min(_PAIRS_AT_ONCE, 1 + _ENTRIES_AT_ONCE * self.users // (1 + history.nnz))
+            for first in range(0, len(users), step):
+                part = slice(first, first + step)
                 products = history[users[part].tolist()].multiply(sources[items[part].tolist()])
                 values[part] += torch.from_numpy(products.sum(1).A1)
         return values

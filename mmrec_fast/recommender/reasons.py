@@ -6,6 +6,7 @@ from torch import Tensor
 from mmrec_fast.recommender.scoring import Scorer
 
 _REASONS = 3
+_LIKES_AT_ONCE = 1 << 18
 _MOST_SUSPECTS = 128  # of a longer history, only the items that are nearest to the list are tried
 
 
@@ -17,15 +18,10 @@ def _suspects(scorer: Scorer, liked: Tensor, items: Tensor) -> Tensor:
     return distinct[nearness.argsort(descending=True, stable=True)[:_MOST_SUSPECTS]]
 
 
-def reasons(scorer: Scorer, liked: Tensor, disliked: Tensor, items: Tensor) -> list[list[int]]:
-    """For each of `items`, up to three liked items, the strongest first.
-
-    The history is scored as a new user's, whole and then without each of its items in turn.
-    """
-    if not len(items):
-        return []
-    suspects = _suspects(scorer, liked, items)
-    left_out = torch.cat([suspects.new_full((1,), -1), suspects])
+def _scores_without(
+    scorer: Scorer, liked: Tensor, disliked: Tensor, items: Tensor, left_out: Tensor
+) -> Tensor:
+    """A row of the items' scores for each of `left_out`, from the history without it."""
     owners, places = (liked != left_out[:, None]).nonzero().T
     rows = torch.arange(len(left_out))
     dislikes = torch.cartesian_prod(rows, disliked).T
@@ -35,6 +31,20 @@ def reasons(scorer: Scorer, liked: Tensor, disliked: Tensor, items: Tensor) -> l
     if queries.sparse:
         users, columns = torch.cartesian_prod(rows, items).T
         scores += queries.sparse.at(users, columns, len(table)).view_as(scores)
+    return scores
+
+
+def reasons(scorer: Scorer, liked: Tensor, disliked: Tensor, items: Tensor) -> list[list[int]]:
+    """For each of `items`, up to three liked items, the strongest first.
+
+    The history is scored as a new user's, whole and then without each of its items in turn.
+    """
+    if not len(items):
+        return []
+    suspects = _suspects(scorer, liked, items)
+    left_out = torch.cat([suspects.new_full((1,), -1), suspects])
+    blocks = left_out.split(1 + _LIKES_AT_ONCE // (1 + len(liked) + len(disliked)))
+    scores = torch.cat([_scores_without(scorer, liked, disliked, items, block) for block in blocks])
     falls, order = (scores[0] - scores[1:]).T.sort(descending=True, stable=True)
     return [
         suspects[best[:_REASONS]][fall[:_REASONS] > 0].tolist()

@@ -79,6 +79,8 @@ class Request:
             checks.whole_number("with diversity, k", k, 1, _MOST_DIVERSE_ITEMS + 1)
         self.skipped: dict[str, int] = {}
         self.offered: Tensor | None = self._offered(allow, deny, filter)
+        if self.offered is not None:  # so that no list is padded to the size of the catalogue
+            self.k = min(self.k, max(1, int(np.count_nonzero(self.offered.numpy()))))
 
     def _known_items(self, name: str, ids: Ids | None, needs_one: bool = True) -> Tensor:
         names = [] if ids is None else [*map(str, id_list(ids))]

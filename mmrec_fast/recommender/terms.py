@@ -49,7 +49,7 @@ def item_table(terms: Terms, history: History, vectors: Tensor) -> Tensor:
     if not terms.extra_columns:
         return vectors
     recent, all_time = (
-        history.pairs[1].bincount(history.faded(half_life).double(), history.shape[1])
+        history.buyers(half_life, is_for_trend=terms.trend_half_life > 0)
         for half_life in (terms.trend_half_life, 0)
     )
     scaled = recent * (all_time.sum() / recent.sum())

@@ -120,7 +120,7 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
     recent_buyers = recency = None
     if data.is_dated:
         history, half_life = view.history, results.terms.trend_half_life or _TRENDING_HALF_LIFE
-        recent_buyers = history.pairs[1].bincount(history.faded(half_life), data.shape[1])
+        recent_buyers = history.buyers(half_life).float()
         recency = SparseRows.from_sorted(history.pairs, history.steps_back, data.shape[0])
     return Run(
         model=job.model,

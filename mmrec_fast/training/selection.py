@@ -16,6 +16,7 @@ from mmrec_fast.training.training_set import FittedModel, TrainingSet
 log = logging.getLogger(__name__)
 
 _HALF_LIFE = 0.3  # that is tried for fading edges, as a share of the likes
+_FEWEST_MEAN_LIKES = 1.1  # per trained user, for validation to judge the terms
 _BASELINE_ALONE = 1e4  # times a baseline's weights, which drowns the model's own score
 
 
@@ -56,6 +57,14 @@ def _at_least(baseline: Terms, terms: Terms, finder: TermSearch, job: Job) -> Te
     return max(terms, replace(baseline, **weights), key=finder.objective)
 
 
+def _has_single_likes(training_set: TrainingSet) -> bool:
+    """Whether a split of each user's rows has broken up all the baskets. Popularity then wins on
+    validation, and would drown a model that is refitted to whole baskets."""
+    data = training_set.data
+    is_by_user = data.split in ("user-time", "last")
+    return is_by_user and data.train.shape[1] < _FEWEST_MEAN_LIKES * len(training_set.view.users)
+
+
 def _terms_for_ratings(job: Job, training_set: TrainingSet, model: FittedModel) -> Terms:
     if issubclass(job.model_type, Baseline):
         return first_terms(job.model_type)
@@ -78,6 +87,9 @@ def select(
         terms = TermSearch(training_set, model.tables, job.settings).for_baseline(job.model_type)
         return Selection(best, terms, baselines), model
     if not (job.settings.time_terms or job.settings.sparse_term or job.searches_half_life):
+        return Selection(best, Terms(), baselines), model
+    if _has_single_likes(training_set):
+        log.warning("Hardly any user has two training likes, so validation cannot judge the terms")
         return Selection(best, Terms(), baselines), model
 
     finder = TermSearch(training_set, model.tables, job.settings)

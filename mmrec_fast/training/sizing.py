@@ -11,7 +11,7 @@ import torch
 
 from mmrec_fast._runtime.launch import local_rank_and_size
 from mmrec_fast._runtime.spelling import option
-from mmrec_fast.data.features.links import EASE_MOST_ITEMS
+from mmrec_fast.data.features.links import EASE_MOST_ITEMS, require_few_items_for_ease
 from mmrec_fast.data.features.neighbors import is_approximate
 from mmrec_fast.evaluation.ranking import RANKS_AT_ONCE
 from mmrec_fast.models.baselines import EASE
@@ -92,12 +92,23 @@ def needed_bytes(job: Job) -> int:
     return round(_ALLOCATOR_SLACK * total + scratch)
 
 
+def _most_trained_items(job: Job) -> int:
+    """Those of the job's last refit."""
+    data = job.data
+    splits = [data.train, data.valid] if job.refits_for_test else [data.train]
+    if job.refits_on_all_rows or job.start is not None:
+        splits = [data.train, data.valid, data.test]
+    return len(torch.cat(splits, 1)[1].unique())
+
+
 def require_room(job: Job) -> None:
     data, settings, device, group = job.data, job.settings, job.device, job.group
     if isinstance(settings, NeighborSettings):
         for modality in settings.chosen_modalities(data):
             if modality.neighbors is None:
                 is_approximate(settings.knn, modality.features.shape, group)
+    if job.model_type is EASE:
+        require_few_items_for_ease(_most_trained_items(job))
     needed = needed_bytes(job)
     sharing = local_rank_and_size()[1] if group.size > 1 else 1
     free = min(

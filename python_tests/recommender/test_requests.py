@@ -221,6 +221,15 @@ def test_taking_out_the_reasons_lowers_a_score_more_than_taking_out_others(name,
     assert np.mean(np.array(margins) > 0) > 0.9
 
 
+@pytest.mark.parametrize("name", ["rec", "crmman"])
+def test_a_long_history_is_explained_in_blocks_with_the_same_reasons(name, request, monkeypatch):
+    rec = request.getfixturevalue(name)
+    whole = rec.recommend_for(rec.item_ids[:12], explain=True).because
+    monkeypatch.setattr("mmrec_fast.recommender.reasons._LIKES_AT_ONCE", 40)
+    monkeypatch.setattr("mmrec_fast.ops.sparse_topk._ENTRIES_AT_ONCE", 40)
+    assert rec.recommend_for(rec.item_ids[:12], explain=True).because == whole
+
+
 def test_a_result_turns_into_a_data_frame(rec):
     got = rec.recommend(["shopper-2", "shopper-1"], 3, explain=True)
     frame = got.to_pandas()

@@ -84,10 +84,13 @@ def test_the_terms_against_a_loop_over_the_log(log):
     rec = mf.fit("bpr", data, **frozen)
     users, items = (start.weights[f"{side}.weight"].double() for side in ("users", "items"))
 
-    log = log.assign(age=1 - (log.time + 1) / len(log))
-    latest = log.groupby(["user", "item"]).age.min().reset_index()
+    counts = log.user.value_counts()
+    share = (counts.quantile(0.99, interpolation="lower") / log.user.map(counts)).clip(upper=1)
+    log = log.assign(share=share, age=1 - share.cumsum() / share.sum())
+    latest = log.groupby(["user", "item"])[["age", "share"]].min().reset_index()
     recent, buyers = (
-        latest.assign(x=0.5 ** (latest.age / h)).groupby("item").x.sum() for h in (0.1, np.inf)
+        latest.assign(x=latest.share * 0.5 ** (latest.age / h)).groupby("item").x.sum()
+        for h in (0.1, np.inf)
     )
     recent *= buyers.sum() / recent.sum()
     trend = torch.tensor(
@@ -224,6 +227,30 @@ def test_the_test_figure_is_that_of_the_lists_that_are_served():
     assert mf.evaluate(rec)["test"] == rec.metrics["test"]
 
 
+@pytest.mark.parametrize("items", [[7] * 2000, range(1000, 1500)], ids=["one item", "many items"])
+def test_a_bots_last_night_does_not_make_the_trend(log, items):
+    burst = pd.DataFrame({"user": 9999, "item": items, "time": len(log) + np.arange(len(items))})
+    start = mf.fit("trending", log)
+    rec = mf.fit("trending", pd.concat([log, burst]), start_from=start)
+    assert rec.recommend("3", 4).items == start.recommend("3", 4).items
+    assert {*rec.recommend_for([], 4).items[0]} == {*start.recommend_for([], 4).items[0]}
+
+
+def test_a_cut_that_leaves_a_handful_of_users_is_given_up(log, warned):
+    imported = log.assign(time=(log.time // 10).clip(upper=60))
+    assert mf.load_dataset(imported).split == "user-time"
+    assert "too few users" in warned()
+
+
+def test_baskets_that_the_split_breaks_up_choose_no_terms(warned):
+    generator = np.random.default_rng(0)
+    users = np.arange(400).repeat(3)
+    items = 5 * generator.integers(20, size=400).repeat(3) + np.tile([0, 1, 2], 400)
+    log = pd.DataFrame({"user": users, "item": items, "time": users})
+    assert mf.fit("smoothgcn", log, **QUICK).run.terms == Terms()
+    assert "cannot judge the terms" in warned()
+
+
 def test_a_dated_job_resumes_from_any_epoch(data, tmp_path, monkeypatch):
     settings = QUICK | {"epochs": 2}
     expected = mf.fit("smoothgcn", data, **settings)
@@ -257,6 +284,9 @@ def test_what_a_baseline_cannot_do_is_named(shop, data, monkeypatch):
     with pytest.raises(ValueError, match="no item vectors"):
         mf.fit("itemknn", shop).similar(shop.item_ids[0])
     monkeypatch.setattr("mmrec_fast.data.features.links.EASE_MOST_ITEMS", 100)
+    monkeypatch.setattr(
+        "mmrec_fast.training.refit.select", pytest.fail
+    )  # it refuses before the search
     with pytest.raises(ValueError, match="at most 100 items, got 150"):
         mf.fit("ease", data)
 

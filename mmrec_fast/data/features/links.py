@@ -49,14 +49,17 @@ def co_occurrence_links(history: History) -> SparseRows:
     return _in_catalogue(*top, active[1])
 
 
+def require_few_items_for_ease(items: int) -> None:
+    if items > EASE_MOST_ITEMS:
+        raise ValueError(
+            f"ease inverts a matrix of items × items, and takes at most {EASE_MOST_ITEMS:,} items, "
+            f"got {items:,}. itemknn has no such limit."
+        )
+
+
 def ease_links(history: History, ridge: float, links_per_item: int) -> SparseRows:
     """EASE (Steck, 2019), with each item's row cut to the entries of the largest magnitude."""
     items = IndexMap.from_numbers(history.pairs[1], history.shape[1])
-    if len(items) > EASE_MOST_ITEMS:
-        raise ValueError(
-            f"ease inverts a matrix of items × items, and takes at most {EASE_MOST_ITEMS:,} items, "
-            f"got {len(items):,}. itemknn has no such limit."
-        )
     users, columns = history.pairs[0], items.positions[history.pairs[1]]
     shape = (history.shape[0], len(items))
     likes = Graph.from_edges(users, columns, shape, norm=None, values=history.weights)
