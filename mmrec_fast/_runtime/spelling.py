@@ -24,7 +24,7 @@ def option(name: str, value: Any = None) -> str:
         if value is None:
             return f"`{name}`"
         return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value}"
-    flag = name.replace("_", "-")
+    flag = "event" if name == "events" else name.replace("_", "-")  # it is repeated for each
     if value is False:
         return f"--no-{flag}"
     return f"--{flag}" if value is None or value is True else f"--{flag} {value}"

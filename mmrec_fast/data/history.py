@@ -105,7 +105,7 @@ class History:
         chosen = (keys[places] == row_keys).numpy() & _is_like(rows, data.min_rating)
         if data.cuts and rows.times is not None:
             chosen &= rows.times < data.cuts[0]
-        if data.split in ("last", "user-time"):
+        if data.split in ("last", "user-time") and data.protocol == "top-k":
             chosen &= _precedes_held_out(data)
         if rows.splits is not None:
             chosen &= rows.splits == TRAIN

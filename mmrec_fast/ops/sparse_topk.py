@@ -59,6 +59,10 @@ class SparseTerm(NamedTuple):
         rows = self.history or self.repeats
         return len(rows.indptr) - 1 if rows else 0
 
+    def has_entries(self, user: int) -> bool:
+        rows = self.history or self.repeats
+        return rows is not None and bool(rows.indptr[user] < rows.indptr[user + 1])
+
     def at(self, users: Tensor, items: Tensor, columns: int) -> Tensor:
         """The term for each user with the item in the same place."""
         values = torch.zeros(len(users))

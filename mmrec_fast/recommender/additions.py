@@ -197,7 +197,8 @@ def add_from_rows(
             _cells_by_id(name, column, ids),
             catalogue.columns[catalogue.column_named(name)].separator,
         )
-        kept[name] = {item: listed(texts.get(item, ""), separator) for item in ids}
+        named = map(canonical_id, column) if isinstance(column, Mapping) else ids
+        kept[name] = {item: listed(texts.get(item, ""), separator) for item in named}
     changes = _Changes(
         {name: checked(f"the {name} features", ids, x) for name, x in (features or {}).items()},
         **{name: _cells_by_id(name, column, ids) for name, column in cells.items()},

@@ -180,9 +180,10 @@ class Scorer:
         after = Queries(both.vectors[:1], both.known[:1], both.rows[:1], both.sparse)
         if tables.known_users[user]:
             moved = tables.users[user] + (after.vectors - both.vectors[1:])
-            sparse, later = self.run.score.sparse, self._as_history(_of_one_user(liked), count=1)
-            sparse = sparse and with_later_likes(self.run.terms, sparse, user, later)
-            after = after._replace(vectors=moved, known=torch.tensor([True]), sparse=sparse)
+            after = after._replace(vectors=moved, known=torch.tensor([True]))
+        if (sparse := self.run.score.sparse) and sparse.has_entries(user):
+            later = self._as_history(_of_one_user(liked), count=1)
+            after = after._replace(sparse=with_later_likes(self.run.terms, sparse, user, later))
         seen = self.seen.edges_of(torch.tensor([user]))[1]
         return after._replace(seen=self._seen_by_one(seen, liked, disliked))
 

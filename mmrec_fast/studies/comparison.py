@@ -102,9 +102,13 @@ def _measure(job: Job) -> dict[str, Any]:
 
 
 def _key(job: Job) -> str:
-    """The marker sets apart stored runs that were tested in another way under a split by date."""
-    is_by_date = job.data.split in ("time", "user-time", "last")
-    return digest(job.study_key(), *(["tested as it is served"] if is_by_date else []))
+    """The marker sets apart stored runs that were tested in another way: under a split by date, or
+    with items that cannot be recommended."""
+    is_affected = job.data.protocol == "top-k" and (
+        job.data.split in ("time", "user-time", "last")
+        or not job.training_set(holdout=False).known_items.all()
+    )
+    return digest(job.study_key(), *(["tested as it is served"] if is_affected else []))
 
 
 def _suits(name: str, data: Dataset) -> bool:

@@ -17,6 +17,8 @@ from mmrec_fast.models import Model
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.training.trainer import Trainer
 
+_MOST_PADDING_ROWS = 8  # that a table may have beyond those of its users
+
 
 def _local_device(wanted: str | torch.device) -> torch.device:
     """The CPU, the named GPU, or the GPU of this process's rank on its machine."""
@@ -79,11 +81,15 @@ def _require_user_tables(
 ) -> None:
     """Any other parameter is copied to each process, so it cannot be about the process's own users.
 
-    A size may equal their number by chance. The model for all the users then has the same size.
+    A size may fit their number by chance. The model for all the users then has the same size.
     """
     sharded, (users, items) = model.sharded, view.shape
     shapes = {name: p.shape for name, p in model.named_parameters() if name not in sharded}
-    is_suspect = any({users, users + items} & {*shape} for shape in shapes.values())
+    is_suspect = any(
+        size >= users and min(size % users, (size - items) % users) <= _MOST_PADDING_ROWS
+        for shape in shapes.values()
+        for size in shape
+    )
     if not any(view.shard.group.all_gather_object(is_suspect)):
         return
     whole = build(view.unsharded)

@@ -87,7 +87,7 @@ def needed_bytes(job: Job) -> int:
     scratch += _FOLD_IN_BYTES * (width * model_type.output_widths) ** 2
     if getattr(settings, "loss", None) == "softmax":
         scratch += _BYTES_PER_SOFTMAX_SCORE * min(users * items, block_scores(job.device))
-    if model_type is EASE:
+    if issubclass(model_type, EASE):
         scratch += 12 * min(items, EASE_MOST_ITEMS) ** 2
     return round(_ALLOCATOR_SLACK * total + scratch)
 
@@ -107,7 +107,7 @@ def require_room(job: Job) -> None:
         for modality in settings.chosen_modalities(data):
             if modality.neighbors is None:
                 is_approximate(settings.knn, modality.features.shape, group)
-    if job.model_type is EASE:
+    if issubclass(job.model_type, EASE):
         require_few_items_for_ease(_most_trained_items(job))
     needed = needed_bytes(job)
     sharing = local_rank_and_size()[1] if group.size > 1 else 1

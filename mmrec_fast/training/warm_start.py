@@ -157,6 +157,8 @@ def _warn_of_lost_ids(start: Run, data: Dataset) -> None:
 
 def _warn_of_lost_options(start: Run, data: Dataset) -> None:
     lost = [name for name in start.source.get("log", ()) if name not in data.options.log_reading()]
+    if start.source["min_rating"] not in (None, data.min_rating):
+        lost.append("min_rating")
     if start.titles and not data.titles:
         lost.append("items")
     if start.catalogue.columns.keys() - data.catalogue.columns.keys():

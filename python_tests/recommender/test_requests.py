@@ -158,6 +158,13 @@ def test_later_clicks_leave_a_users_weights_and_baskets_as_they_were(model):
         assert disliked.scores[0] == pytest.approx(masked.scores[0], rel=1e-5)
 
 
+def test_a_click_joins_the_likes_of_a_user_who_was_never_trained():
+    log = dated_log().drop(columns="time").drop_duplicates()
+    rec = mf.fit("itemknn", log.assign(split=np.where(log.user < 20, "test", "train")))
+    own = history_of(rec, "3")
+    assert rec.recommend("3", history="100").items == rec.recommend_for([*own, "100"]).items
+
+
 def test_a_later_click_is_one_more_step_of_the_mean_weight():
     log = dated_log().assign(time=lambda x: x.time // 200, amount=50)
     rec = mf.fit("itemknn", mf.load_dataset(log, weight_column="amount"))
@@ -297,6 +304,10 @@ def test_kept_columns_follow_additions_and_updates(shop_files, tmp_path, capsys)
 
     after.add_items(["x", "0000003"], titles={"0000003": "by ID"}, update=True)
     assert (after.titles["x"], after.titles["0000003"]) == ("Y", "by ID")
+    after.add_items(["x", "0000003"], columns={"tags": {"x": "old"}}, update=True)
+    assert after.recommend("shopper-0", include_seen=True, filter={"tags": "new"}).items == [
+        ["0000003"]
+    ]
     with pytest.raises(ValueError, match="no modality 'txet'"):
         after.add_items("0000003", {"txet": vectors[:1]}, update=True)
     with pytest.raises(ValueError, match="must name their modality"):

@@ -21,7 +21,7 @@ def _as_array(values: Any) -> Any:
 
 def _plain(values: Any) -> Any:
     """Tensors become arrays, and in a list of rows, None becomes zeros."""
-    if isinstance(values, list) and (rows := [row for row in values if row is not None]):
+    if isinstance(values, list | tuple) and (rows := [row for row in values if row is not None]):
         zeros = np.zeros(np.shape(rows[0]))
         return [zeros if row is None else _as_array(row) for row in values]
     return _as_array(values)
@@ -42,16 +42,19 @@ def checked(label: Any, ids: Any, values: Any, named_by: str = "") -> Vectors:
         raise ValueError(
             f"{label} has {len(values):,} rows, but {named_by or 'there are'} {len(ids):,} items"
         )
-    if not (finite := np.isfinite(values).all(1)).all():
+    has_id = np.array([bool(item) and not is_null(item) for item in ids], dtype=bool)
+    if not (finite := np.isfinite(values).all(1) | ~has_id).all():
         row = finite.argmin()
         raise ValueError(
             f"{label}: row {row:,} (item {ids[row]}) holds a value that is not a finite number"
         )
     first: dict[str, int] = {}
     for row, item in enumerate(ids):
-        if not item or is_null(item):
-            continue
-        if first.setdefault(item, row) != row and (values[row] != values[first[item]]).any():
+        if (
+            has_id[row]
+            and first.setdefault(item, row) != row
+            and (values[row] != values[first[item]]).any()
+        ):
             raise ValueError(f"{label}: item {item} has two different vectors")
     filled = values.any(1)
     rows = [row for row in first.values() if filled[row]]

@@ -43,7 +43,7 @@ def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str
         if key not in given and weights[event] > 0:
             unlisted.append((event, count))
     listing = ", ".join(f"{quoted(event)} ({count:,})" for event, count in unlisted[:8])
-    flag = option("events").replace("--events", "--event")
+    flag = option("events")
     if given and unlisted:
         raise ValueError(
             f"{label}: these events have no weight: {listing}. "
