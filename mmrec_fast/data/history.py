@@ -31,14 +31,14 @@ def likes_between(data: Dataset, start: float, end: float) -> Tensor:
     return pairs.tensor(pairs.liked(-np.inf if data.min_rating is None else data.min_rating))
 
 
-def has_repeats(data: Dataset, before: float) -> bool:
-    """Whether any pair is liked on two dates before this one."""
+def repeat_share(data: Dataset, before: float = np.inf) -> float:
+    """The share of the likes before this date whose pair was also liked on an earlier date."""
     rows = data.interactions
     assert rows is not None
     assert rows.times is not None
     chosen = _is_like(rows, data.min_rating) & (rows.times < before)
     times, same_pair = rows.times[chosen], np.diff(rows.pair_keys()[chosen]) == 0
-    return bool((same_pair & (times[1:] != times[:-1])).any())
+    return np.count_nonzero(same_pair & (times[1:] != times[:-1])) / max(1, len(times))
 
 
 def _precedes_held_out(data: Dataset) -> np.ndarray:

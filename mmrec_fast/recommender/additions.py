@@ -26,7 +26,7 @@ from mmrec_fast.data.options import DataOptions
 from mmrec_fast.recommender.new_items import Placement
 from mmrec_fast.recommender.run import Run, Score
 from mmrec_fast.recommender.scoring import Scorer, numbers_of
-from mmrec_fast.recommender.terms import without_trend
+from mmrec_fast.recommender.terms import unsold_trend, without_trend
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +100,8 @@ def _placed(scorer: Scorer, ids: list[str], content: Mapping[str, Vectors]) -> R
     known_items = pad(tables.known_items, (0, len(appended)))
     vectors = placement.vectors(without_trend(tables.items, run.terms))
     items[rows], known_items[rows] = pad(vectors, (0, run.terms.extra_columns)), True
+    if run.terms.extra_columns:
+        items[rows, -1] = unsold_trend(items[run.weights["trained_items"], -1])
     sparse = run.score.sparse
     if sparse and sparse.links:
         sparse = sparse._replace(links=sparse.links.with_empty_rows(len(appended)))

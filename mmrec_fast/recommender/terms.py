@@ -45,6 +45,12 @@ def without_trend(table: Tensor, terms: Terms) -> Tensor:
     return table[:, : table.shape[1] - terms.extra_columns]
 
 
+def unsold_trend(sold: Tensor) -> Tensor:
+    """An unsold item's entry in the trend's column, given the sold items'. After a sale day nearly all
+    of those are negative, and with 0 the unsold items would fill the lists."""
+    return sold.kthvalue(1 + len(sold) // 4).values.clamp_max(0)
+
+
 def item_table(terms: Terms, history: History, vectors: Tensor) -> Tensor:
     if not terms.extra_columns:
         return vectors
@@ -55,6 +61,7 @@ def item_table(terms: Terms, history: History, vectors: Tensor) -> Tensor:
     scaled = recent * (all_time.sum() / recent.sum())
     ratios = (scaled + _TREND_PRIOR) / (all_time + _TREND_PRIOR)
     column = terms.trend * ratios.log() + terms.popularity * scaled.log1p()
+    column[all_time == 0] = unsold_trend(column[all_time > 0])
     return torch.cat([vectors, column[:, None].to(vectors.dtype)], 1)
 
 

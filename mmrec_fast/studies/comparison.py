@@ -15,7 +15,7 @@ from torch import Tensor
 from mmrec_fast._runtime.cache import digest
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.features.links import EASE_MOST_ITEMS
-from mmrec_fast.data.history import has_repeats
+from mmrec_fast.data.history import repeat_share
 from mmrec_fast.evaluation import make_evaluator
 from mmrec_fast.graph import Graph
 from mmrec_fast.models import MODELS, ModelChoice, Settings, model_named, name_of
@@ -117,7 +117,7 @@ def _suits(name: str, data: Dataset) -> bool:
     if name == "ease":
         return data.shape[1] <= EASE_MOST_ITEMS
     if name == "buyagain":
-        return data.cuts is not None and has_repeats(data, before=data.cuts[1])
+        return data.cuts is not None and repeat_share(data, before=data.cuts[1]) > 0
     return name != "trending" or data.is_dated
 
 

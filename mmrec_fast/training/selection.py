@@ -88,11 +88,11 @@ def select(
         return Selection(best, terms, baselines), model
     if not (job.settings.time_terms or job.settings.sparse_term or job.searches_half_life):
         return Selection(best, Terms(), baselines), model
-    if _has_single_likes(training_set):
-        log.warning("Hardly any user has two training likes, so validation cannot judge the terms")
-        return Selection(best, Terms(), baselines), model
 
     finder = TermSearch(training_set, model.tables, job.settings)
+    if _has_single_likes(training_set):
+        log.warning("Hardly any user has two training likes, so validation cannot judge the terms")
+        return Selection(best, finder.with_repeats(Terms()), baselines), model
     terms = finder.for_new_items()
     if job.searches_half_life and len(finder.users):
         best.page_out()

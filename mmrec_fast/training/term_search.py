@@ -8,6 +8,7 @@ import torch
 
 from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.data.dataset import no_pairs
+from mmrec_fast.data.history import History, repeat_share
 from mmrec_fast.distributed import SINGLE_PROCESS, Shard
 from mmrec_fast.evaluation import Evaluator, make_evaluator
 from mmrec_fast.models import Settings
@@ -29,6 +30,9 @@ _WEIGHTS = (0.0, 0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 32.0, 128.0, 1e4)
 _FIRST_WEIGHT = 0.5
 _LEAST_GAIN = 1.001  # for a term to be worth its cost
 _SCALE_USERS = 64
+_FEWEST_LATEST_USERS = 100
+# Where no repeat purchase is held out: with this share of them, a user's own items come first.
+_MANY_REPEATS, _OWN_ITEMS_FIRST = 0.2, 32.0
 # Under the ratings protocol: how much AUC plus NDCG@10 to give up for a top 20 as good as popularity's.
 _WORTH_OF_LISTS = 0.015
 
@@ -54,13 +58,27 @@ def first_terms(baseline: type[Baseline]) -> Terms:
     return Terms(**baseline.fixed_terms, **{n: _SHAPES[n][1] for n in baseline.searched_terms})
 
 
+def _of_latest_users(pairs: torch.Tensor, history: History) -> torch.Tensor:
+    """Where each user's rows are cut apart, only the latest users can show what today's trend is worth."""
+    ages = torch.ones(history.shape[0]).scatter_reduce_(0, history.pairs[0], history.ages, "amin")
+    own = ages[pairs[0].unique()]
+    if len(own) <= _FEWEST_LATEST_USERS:
+        return pairs
+    oldest = own.kthvalue(max(_FEWEST_LATEST_USERS, len(own) // 10)).values
+    return pairs[:, ages[pairs[0]] <= oldest]
+
+
 class TermSearch:
     """For one model's tables. Every process runs the whole search, and finds the same terms."""
 
     def __init__(self, training_set: TrainingSet, tables: Tables, settings: Settings) -> None:
         self.training_set, self.tables, self.settings = training_set, tables, settings
         data = training_set.data
-        self.evaluator, self.users = self._evaluator(data.valid, include_seen=False)
+        is_by_user = data.split == "user-time" and data.protocol == "top-k"
+        valid = (
+            _of_latest_users(data.valid, training_set.view.history) if is_by_user else data.valid
+        )
+        self.evaluator, self.users = self._evaluator(valid, include_seen=False)
         self.objective = self._objective(self.evaluator, self.users)
         self.repeat_objective = None
         if "valid" in training_set.with_repeats:
@@ -107,9 +125,8 @@ class TermSearch:
         """For each term that the settings allow, a weight that moves scores by about their spread."""
         view = self.training_set.view
         units: dict[str, float] = {}
-        users = self.tables.users[
-            self.users.numbers[:: 1 + len(self.users) // _SCALE_USERS]
-        ].double()
+        sample = self.users if len(self.users) else view.users
+        users = self.tables.users[sample.numbers[:: 1 + len(sample) // _SCALE_USERS]].double()
         spread = float((users @ view.items.select(self.tables.items).double().T).std(1).mean())
         spread = spread if spread > 0 else 1.0
         if self.settings.time_terms and view.history.is_dated:
@@ -121,15 +138,14 @@ class TermSearch:
             terms = Terms(links=1.0)
             term = sparse_term(
                 terms,
-                view.history.of_users(self.users),
+                view.history.of_users(sample),
                 self.training_set.links(terms, self.settings),
             )
             assert term is not None
             largest = term_topk(term, view.history.shape[1], 1)[0]
             if (largest > 0).any():
                 units["links"] = spread / float(largest[largest > 0].median())
-            if self.repeat_objective:
-                units["repeats"] = 2 * spread
+            units["repeats"] = 2 * spread
         return units
 
     def _weights(self, name: str) -> list[float]:
@@ -169,11 +185,24 @@ class TermSearch:
             terms = self._with_term(terms, name, shape, self.objective)
         return self.refined(terms)
 
+    def _scale_repeats_to(self, terms: Terms) -> None:
+        """The repeats have to compete with the other terms, which may drown the model's own score."""
+        units = self._units
+        spread = units["repeats"] / 2
+        links = spread * terms.links / units["links"] if "links" in units else 0.0
+        units["repeats"] = max(units["repeats"], terms.trend, terms.popularity, links)
+
     def with_repeats(self, terms: Terms) -> Terms:
         """The term for repeat purchases changes no list of new items, so it is chosen apart."""
-        if self.repeat_objective is None or not len(self.users):
+        data = self.training_set.data
+        can_search = self.repeat_objective is not None and len(self.users) > 0
+        has_many = data.split == "user-time" and repeat_share(data) >= _MANY_REPEATS
+        if not self.settings.sparse_term or not (can_search or has_many):
             return terms
+        self._scale_repeats_to(terms)
         terms = replace(terms, repeat_half_life=_SHAPES["repeat_half_life"][1])
+        if self.repeat_objective is None:
+            return replace(terms, repeats=_OWN_ITEMS_FIRST * self._units["repeats"])
         terms = self._with_term(terms, "repeats", "repeat_half_life", self.repeat_objective)
         return self._shaped(terms, "repeat_half_life", self.repeat_objective)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.features.links import co_occurrence_links, ease_links
-from mmrec_fast.data.history import has_repeats, likes_between
+from mmrec_fast.data.history import likes_between, repeat_share
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.distributed import Shard
 from mmrec_fast.evaluation import Evaluator, Metrics, make_evaluator
@@ -69,7 +69,7 @@ class TrainingSet:
         """A time split's held-out pairs with the repeat purchases, if the log had any by the end
         of validation. Otherwise it is empty."""
         data = self.data
-        if data.cuts is None or not has_repeats(data, before=data.cuts[1]):
+        if data.cuts is None or not repeat_share(data, before=data.cuts[1]):
             return {}
         ends = {"valid": data.cuts, "test": (data.cuts[1], math.inf)}
         return {name: likes_between(data, *period) for name, period in ends.items()}
@@ -143,7 +143,9 @@ class TrainingSet:
         history, item_mean = self.view.history, self.view.items.select(tables.items).mean(0)
         users = user_table(terms, history, tables.users, tables.items, item_mean)
         users[~tables.known_users] = 0
-        tables = tables._replace(users=users, items=item_table(terms, history, tables.items))
+        items = item_table(terms, history, tables.items)
+        items[~tables.known_items] = 0
+        tables = tables._replace(users=users, items=items)
         return Score(tables, sparse_term(terms, history, self.links(terms, settings)))
 
     def empty_tables(self) -> Tables:

@@ -251,6 +251,51 @@ def test_baskets_that_the_split_breaks_up_choose_no_terms(warned):
     assert "cannot judge the terms" in warned()
 
 
+def test_unsold_and_added_items_do_not_lead_the_trend_after_a_sale_day(log):
+    sale = pd.DataFrame({"user": range(600), "item": 0, "time": 10**4})
+    features = {"text": (range(160), np.random.default_rng(0).normal(size=(160, 4)))}
+    data = mf.load_dataset(pd.concat([log, sale]), features=features)
+    start = mf.fit("bpr", data, epochs=1, width=4, time_terms=True).run
+    start = mf.Recommender(replace(start, terms=Terms(trend=1, trend_half_life=0.001)))
+    rec = mf.fit("bpr", data, start_from=start)
+    rec.add_items("new", {"text": [[1, 2, 3, 4]]})
+    sold, unsold = rec.item_embeddings[:, -1].split(150)
+    assert len(unsold) == 11
+    assert unsold.max() < sold.median() < 0
+
+
+@pytest.mark.parametrize("basket", [1, 2, 4])
+def test_subscribers_are_offered_their_own_items_first(basket):
+    generator = np.random.default_rng(0)
+    own = {user: generator.permutation(40)[:basket].tolist() for user in range(100)}
+    rows = [(u, item, u + 30 * month) for u in own for item in own[u] for month in range(3)]
+    data = mf.load_dataset(pd.DataFrame(rows, columns=["user", "item", "time"]))
+    assert data.split == "user-time"
+    top = mf.fit("smoothgcn", data, **QUICK).recommend([*own], basket, include_seen=True)
+    assert [{*map(int, items)} for items in top.items] == [{*items} for items in own.values()]
+
+
+def test_repeats_still_count_when_a_baseline_decides_alone(data, monkeypatch):
+    drowning = Terms(popularity=1e6, trend_half_life=0.1)
+    monkeypatch.setattr("mmrec_fast.training.selection._at_least", lambda *_: drowning)
+    recalls = [
+        mf.fit("smoothgcn", data, refit=False, sparse_term=allowed, **QUICK).metrics[
+            "with_repeats"
+        ]["test"]["recall@20"]
+        for allowed in (True, False)
+    ]
+    assert recalls[0] > 1.5 * recalls[1]
+
+
+def test_a_shop_of_single_orders_learns_its_trend():
+    generator = np.random.default_rng(0)
+    users = np.arange(1000).repeat(5)
+    items = users // 8 + generator.integers(12, size=len(users))
+    rec = mf.fit("trending", pd.DataFrame({"user": users, "item": items, "time": users}))
+    assert rec.run.source["split"] == "user-time"
+    assert min(map(int, rec.recommend_for(["0"], 10).items[0])) > 100
+
+
 def test_a_dated_job_resumes_from_any_epoch(data, tmp_path, monkeypatch):
     settings = QUICK | {"epochs": 2}
     expected = mf.fit("smoothgcn", data, **settings)
