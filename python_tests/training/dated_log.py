@@ -22,3 +22,10 @@ def dated_log(users=600, items=150, rows=5000, seed=0):
         own.append(item)
         log.append((user, item, time))
     return pd.DataFrame(log, columns=["user", "item", "time"])
+
+
+def with_ages(log):
+    """For a log in order of time: what each row counts for, and the share of that which comes later."""
+    counts = log.user.value_counts()
+    share = (counts.quantile(0.99, interpolation="lower") / log.user.map(counts)).clip(upper=1)
+    return log.assign(share=share, age=1 - share.cumsum() / share.sum())

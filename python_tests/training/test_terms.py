@@ -14,7 +14,7 @@ from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.recommender.terms import Terms, sparse_term
 from python_tests.cli.test_commands import run
 from python_tests.helpers import dense, fit_with_stops, whole_score
-from python_tests.training.dated_log import QUICK, dated_log
+from python_tests.training.dated_log import QUICK, dated_log, with_ages
 from python_tests.training.test_fit import assert_same_bits
 
 FASHION = ("144", "145", "146", "147")  # at the end of the log
@@ -84,9 +84,7 @@ def test_the_terms_against_a_loop_over_the_log(log):
     rec = mf.fit("bpr", data, **frozen)
     users, items = (start.weights[f"{side}.weight"].double() for side in ("users", "items"))
 
-    counts = log.user.value_counts()
-    share = (counts.quantile(0.99, interpolation="lower") / log.user.map(counts)).clip(upper=1)
-    log = log.assign(share=share, age=1 - share.cumsum() / share.sum())
+    log = with_ages(log)
     latest = log.groupby(["user", "item"])[["age", "share"]].min().reset_index()
     recent, buyers = (
         latest.assign(x=latest.share * 0.5 ** (latest.age / h)).groupby("item").x.sum()

@@ -12,7 +12,7 @@ from mmrec_fast.training.trainer import Trainer
 from python_tests import twins
 from python_tests.cli.test_commands import run
 from python_tests.helpers import named_splits
-from python_tests.training.dated_log import dated_log
+from python_tests.training.dated_log import dated_log, with_ages
 
 
 def weights_of(data):
@@ -63,7 +63,7 @@ def test_weights_and_ages_reach_the_graph_and_the_loss(device, loss):
     settings = MODELS["lightgcn"].settings_type(width=4, layers=1, loss=loss, half_life=0.5, l2=0)
     trainer = Trainer(MODELS["lightgcn"], view, settings, device)
 
-    values = torch.tensor((log.w * 0.5 ** ((1 - (log.time + 1) / len(log)) / 0.5)).to_numpy())
+    values = torch.tensor((log.w * 0.5 ** (with_ages(log).age / 0.5)).to_numpy())
     edges = torch.tensor(log[["user", "item"]].to_numpy()).T
     weights, graph = (
         twins.adjacency(*edges, view.shape, norm, values / values.mean()) for norm in (None, "sym")
