@@ -24,7 +24,8 @@ def option(name: str, value: Any = None) -> str:
         if value is None:
             return f"`{name}`"
         return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value}"
-    flag = "event" if name == "events" else name.replace("_", "-")  # it is repeated for each
+    # Python takes a dict of events, where the command line repeats --event.
+    flag = "event" if name == "events" else name.replace("_", "-")
     if value is False:
         return f"--no-{flag}"
     return f"--{flag}" if value is None or value is True else f"--{flag} {value}"

@@ -171,10 +171,10 @@ class History:
         """Each pair's weight, halved for every `half_life` of its age. With 0 nothing fades."""
         return self.weighted(_fade(self.ages, half_life))
 
-    def buyers(self, half_life: float, *, is_for_trend: bool = True) -> Tensor:
+    def buyers(self, half_life: float, *, caps_active_users: bool = True) -> Tensor:
         """For each item, the sum of its pairs' `faded` weights, in float64."""
         weights = self.faded(half_life)
-        if is_for_trend and self.user_shares is not None:
+        if caps_active_users and self.user_shares is not None:
             weights = weights * self.user_shares[self.pairs[0]]
         return self.pairs[1].bincount(weights.double(), self.shape[1])
 

@@ -55,7 +55,7 @@ def item_table(terms: Terms, history: History, vectors: Tensor) -> Tensor:
     if not terms.extra_columns:
         return vectors
     recent, all_time = (
-        history.buyers(half_life, is_for_trend=terms.trend_half_life > 0)
+        history.buyers(half_life, caps_active_users=terms.trend_half_life > 0)
         for half_life in (terms.trend_half_life, 0)
     )
     scaled = recent * (all_time.sum() / recent.sum())

@@ -79,9 +79,10 @@ def reporting_termination() -> Iterator[None]:
 def _require_user_tables(
     model: Model, view: TrainingView, build: Callable[[TrainingView], Model]
 ) -> None:
-    """Any other parameter is copied to each process, so it cannot be about the process's own users.
+    """Refuses weights for each user outside a user table, since the processes share all other weights.
 
-    A size may fit their number by chance. The model for all the users then has the same size.
+    A parameter's size may match the number of users by chance, so a suspect model is built again for
+    all the users, and is refused only if a shape changes.
     """
     sharded, (users, items) = model.sharded, view.shape
     shapes = {name: p.shape for name, p in model.named_parameters() if name not in sharded}

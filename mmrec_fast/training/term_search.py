@@ -31,7 +31,8 @@ _FIRST_WEIGHT = 0.5
 _LEAST_GAIN = 1.001  # for a term to be worth its cost
 _SCALE_USERS = 64
 _FEWEST_LATEST_USERS = 100
-# Where no repeat purchase is held out: with this share of them, a user's own items come first.
+# The user-time split holds out no repeat purchase, so their weight cannot be searched. If this share
+# of the likes are repeats, it is this multiple of its unit, which puts a user's own items first.
 _MANY_REPEATS, _OWN_ITEMS_FIRST = 0.2, 32.0
 # Under the ratings protocol: how much AUC plus NDCG@10 to give up for a top 20 as good as popularity's.
 _WORTH_OF_LISTS = 0.015
@@ -59,7 +60,8 @@ def first_terms(baseline: type[Baseline]) -> Terms:
 
 
 def _of_latest_users(pairs: torch.Tensor, history: History) -> torch.Tensor:
-    """Where each user's rows are cut apart, only the latest users can show what today's trend is worth."""
+    """The pairs of the users who were active last. Under the user-time split, the other users' held-out
+    likes are too old to show what today's trend is worth."""
     ages = torch.ones(history.shape[0]).scatter_reduce_(0, history.pairs[0], history.ages, "amin")
     own = ages[pairs[0].unique()]
     if len(own) <= _FEWEST_LATEST_USERS:

@@ -19,7 +19,7 @@ def _as_array(values: Any) -> Any:
     return values.detach().float().cpu().numpy() if hasattr(values, "detach") else values
 
 
-def _plain(values: Any) -> Any:
+def _with_zeros_for_none(values: Any) -> Any:
     """Tensors become arrays, and in a list of rows, None becomes zeros."""
     if isinstance(values, list | tuple) and (rows := [row for row in values if row is not None]):
         zeros = np.zeros(np.shape(rows[0]))
@@ -33,7 +33,9 @@ def checked(label: Any, ids: Any, values: Any, named_by: str = "") -> Vectors:
     require_unrounded(ids, label)
     try:
         with np.errstate(over="ignore"):
-            values = np.asarray(_plain(values)).astype(np.float32, order="C", copy=False)
+            values = np.asarray(_with_zeros_for_none(values)).astype(
+                np.float32, order="C", copy=False
+            )
     except (ValueError, TypeError) as error:
         raise ValueError(f"{label}: expected rows of numbers, all of one length") from error
     if values.ndim != 2 or not values.shape[1]:
