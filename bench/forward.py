@@ -4,6 +4,9 @@ The log is cut at 90 % of its likes. Each model is fitted to the past with its d
 would, and scored on the rest, for known users and items. "New" masks what a user has and counts only
 new pairs. "With repeats" masks nothing and counts every pair. `als` is implicit's, if it is installed.
 
+`--users N` makes a small shop of the log: each seed draws that many users, and all the models get the
+same draws.
+
 `--nightly` fits the default model to the past without its last day, and starts a second job on the
 whole past from that run. Its recall is to be read beside that of `smoothgcn`, which is a fresh job.
 """
@@ -33,9 +36,16 @@ DAY = 86_400
 ALS_GRID = [(factors, ridge) for factors in (32, 128) for ridge in (3, 30, 100)]
 
 
-def cut(source: str, share: float, seconds_earlier: float = 0) -> tuple[mf.Dataset, mf.Dataset]:
+def with_some_users(whole: mf.Dataset, count: int, seed: int) -> mf.Dataset:
+    rows = whole.interactions
+    drawn = np.random.default_rng(seed).permutation(np.unique(rows.users))[:count]
+    return replace(whole, interactions=rows.take(np.isin(rows.users, drawn)))
+
+
+def cut(
+    whole: mf.Dataset, share: float, seconds_earlier: float = 0
+) -> tuple[mf.Dataset, mf.Dataset]:
     """The past, and the future's likes among the past's users and items."""
-    whole = load_unsplit(source, DataOptions())
     rows = whole.interactions
     date = np.quantile(rows.times[rows.is_positive()], share, method="higher") - seconds_earlier
     past = rows.take(rows.times < date)
@@ -105,19 +115,24 @@ if __name__ == "__main__":
     parser.add_argument("log")
     parser.add_argument("--models", nargs="+", default=MODELS, help="NAME or NAME:SETTING=VALUE")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--users", type=int)
     parser.add_argument("--nightly", action="store_true")
     options = parser.parse_args()
-    past, future = cut(options.log, PAST_SHARE)
+    log = load_unsplit(options.log, DataOptions())
+    shops = [
+        with_some_users(log, options.users, seed) if options.users else log
+        for seed in range(options.seeds)
+    ]
     if options.nightly:
-        yesterday, _ = cut(options.log, PAST_SHARE, seconds_earlier=DAY)
-        for seed in range(options.seeds):
-            print(nightly(yesterday, past, future, seed), flush=True)
+        for seed, shop in enumerate(shops):
+            yesterday, _ = cut(shop, PAST_SHARE, seconds_earlier=DAY)
+            print(nightly(yesterday, *cut(shop, PAST_SHARE), seed), flush=True)
         raise SystemExit
     print("| model | Recall@20, new | with repeats | seconds |\n|---|--:|--:|--:|")
     for model in options.models:
         if model == "als" and not importlib.util.find_spec("implicit"):
             continue
-        seeds = range(options.seeds if model.partition(":")[0] in SEEDED else 1)
-        runs = [measure(model, past, future, seed) for seed in seeds]
+        seeds = range(options.seeds if options.users or model.partition(":")[0] in SEEDED else 1)
+        runs = [measure(model, *cut(shops[seed], PAST_SHARE), seed) for seed in seeds]
         new, repeats, seconds = map(statistics.fmean, zip(*runs, strict=True))
         print(f"| `{model}` | {new:.4f} | {repeats:.4f} | {seconds:.0f} |", flush=True)

@@ -85,6 +85,11 @@ class Settings:
             return (1 + math.cos(math.pi * (epoch - 1) / self.epochs)) / 2
         return self.schedule_factor ** (epoch - 1) if self.schedule == "exponential" else 1.0
 
+    def allowed_terms(self, is_dated: bool) -> set[str]:
+        """The terms that may be added to the model's score."""
+        names = {"trend", "popularity", "latest"} if self.time_terms and is_dated else set()
+        return names | ({"links", "repeats"} if self.sparse_term else set())
+
     def for_data(self, data: Dataset) -> Self:
         """With every automatic setting decided, but for a decay that validation is to choose."""
         return self.decided(batch_size=2048, learning_rate=1e-3, table_learning_rate=1e-3)

@@ -16,6 +16,7 @@ from mmrec_fast.data.history import History
 from mmrec_fast.graph.storage import indptr_of
 from mmrec_fast.ops.sparse_topk import SparseRows, SparseTerm
 
+TERM_NAMES = ("trend", "popularity", "latest", "links", "repeats")
 _LATEST_DECAY = 0.7  # per step back in a user's history
 _TREND_PRIOR = 5  # buyers, added to the recent and the all-time count
 _REPEAT_GAIN = 10

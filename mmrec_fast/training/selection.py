@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from mmrec_fast.models import MODELS
 from mmrec_fast.models.baselines import Baseline
-from mmrec_fast.recommender.terms import Terms
+from mmrec_fast.recommender.terms import TERM_NAMES, Terms
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job
 from mmrec_fast.training.search import finish_trial, search
@@ -68,8 +68,7 @@ def _has_single_likes(training_set: TrainingSet) -> bool:
 def _terms_for_ratings(job: Job, training_set: TrainingSet, model: FittedModel) -> Terms:
     if issubclass(job.model_type, Baseline):
         return first_terms(job.model_type)
-    wanted = job.settings.sparse_term or getattr(job.settings, "popularity_term", False)
-    if not (wanted and job.model_type.has_tables):
+    if not (job.settings.allowed_terms(is_dated=False) and job.model_type.has_tables):
         return Terms()
     return TermSearch(training_set, model.tables, job.settings).for_ratings()
 
@@ -101,17 +100,13 @@ def select(
         faded_model = restore(job, training_set, faded, faded.weights)
         faded_finder = TermSearch(training_set, faded_model.tables, job.settings)
         faded_terms = faded_finder.refined(terms)
-        if faded_finder.objective(faded_terms) > finder.objective(terms):
+        if faded_finder.merit(faded_terms) > finder.merit(terms):
             best, model, finder, terms = faded, faded_model, faded_finder, faded_terms
-    if job.data.is_dated and len(finder.users):
+    if job.data.is_dated and len(finder.users) and not finder.likelihood:
         cheap = baselines or _cheap_baselines(job, training_set)
         terms = _at_least(next(iter(cheap.values())), terms, finder, job)
     terms = finder.with_repeats(terms)
-    used = [
-        name
-        for name in ("trend", "popularity", "latest", "links", "repeats")
-        if getattr(terms, name)
-    ]
+    used = [name for name in TERM_NAMES if getattr(terms, name)]
     used += ["fading edges"] if best.half_life else []
     log.info("Validation supports these terms: %s", ", ".join(used) or "none")
     return Selection(best, terms, baselines), model

@@ -1,4 +1,5 @@
-"""Chooses the score's terms on validation rows, one value at a time along short ladders."""
+"""Chooses the score's terms on validation rows, one value at a time along short ladders. In a small
+shop, the weights come from `TermLikelihood` instead."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from mmrec_fast.models.baselines import Baseline
 from mmrec_fast.ops.sparse_topk import term_topk
 from mmrec_fast.recommender.run import Tables
 from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
+from mmrec_fast.training.term_likelihood import TermLikelihood
 from mmrec_fast.training.training_set import TrainingSet
 
 # For each shape, its values and the one to start from. A half-life of 0 is endless, so it comes last.
@@ -54,6 +56,10 @@ def _climb(terms: Terms, name: str, ladder: Sequence[float], objective: Objectiv
     return terms
 
 
+def _weights(unit: float) -> list[float]:
+    return [float(f"{multiple * unit:.3g}") for multiple in _WEIGHTS]
+
+
 def first_terms(baseline: type[Baseline]) -> Terms:
     """Where the search for a baseline's terms starts."""
     return Terms(**baseline.fixed_terms, **{n: _SHAPES[n][1] for n in baseline.searched_terms})
@@ -77,10 +83,10 @@ class TermSearch:
         self.training_set, self.tables, self.settings = training_set, tables, settings
         data = training_set.data
         is_by_user = data.split == "user-time" and data.protocol == "top-k"
-        valid = (
+        self.valid = (
             _of_latest_users(data.valid, training_set.view.history) if is_by_user else data.valid
         )
-        self.evaluator, self.users = self._evaluator(valid, include_seen=False)
+        self.evaluator, self.users = self._evaluator(self.valid, include_seen=False)
         self.objective = self._objective(self.evaluator, self.users)
         self.repeat_objective = None
         if "valid" in training_set.with_repeats:
@@ -131,12 +137,13 @@ class TermSearch:
         users = self.tables.users[sample.numbers[:: 1 + len(sample) // _SCALE_USERS]].double()
         spread = float((users @ view.items.select(self.tables.items).double().T).std(1).mean())
         spread = spread if spread > 0 else 1.0
-        if self.settings.time_terms and view.history.is_dated:
+        allowed = self.settings.allowed_terms(view.history.is_dated)
+        if "trend" in allowed:
             units |= {"trend": spread, "popularity": spread / 4}
             units["latest"] = float(users.norm(dim=1).mean()) / 2
-        if getattr(self.settings, "popularity_term", False):
+        elif "popularity" in allowed:
             units["popularity"] = spread
-        if self.settings.sparse_term:
+        if "links" in allowed:
             terms = Terms(links=1.0)
             term = sparse_term(
                 terms,
@@ -150,49 +157,66 @@ class TermSearch:
             units["repeats"] = 2 * spread
         return units
 
-    def _weights(self, name: str) -> list[float]:
-        return [float(f"{multiple * self._units[name]:.3g}") for multiple in _WEIGHTS]
+    @functools.cached_property
+    def likelihood(self) -> TermLikelihood | None:
+        """It is None unless the shop is small."""
+        if not TermLikelihood.suits(self.training_set, self.users):
+            return None
+        return TermLikelihood(self.training_set, self.tables, self.settings, self.users, self.valid)
+
+    def merit(self, terms: Terms) -> float:
+        """What `for_new_items` and `refined` have maximised, by which to compare two models."""
+        return self.likelihood.fitted(terms)[1] if self.likelihood else self.objective(terms)
 
     def _shaped(self, terms: Terms, shape: str | None, objective: Objective) -> Terms:
         if shape is None or not (shape == "ease_ridge" or self.training_set.view.history.is_dated):
             return terms
         return _climb(terms, shape, _SHAPES[shape][0], objective)
 
-    def _with_term(self, terms: Terms, name: str, shape: str | None, objective: Objective) -> Terms:
+    def _with_term(
+        self, terms: Terms, name: str, unit: float, shape: str | None, objective: Objective
+    ) -> Terms:
         """Adds one term, if it helps at its best weight and shape."""
-        if name not in self._units:
-            return terms
-        weights = self._weights(name)
+        weights = _weights(unit)
         tried = replace(terms, **{name: weights[_WEIGHTS.index(_FIRST_WEIGHT)]})
         tried = _climb(self._shaped(tried, shape, objective), name, weights, objective)
         return tried if objective(tried) > _LEAST_GAIN * objective(terms) else terms
 
     def refined(self, terms: Terms) -> Terms:
         """Adjusts the weights in use, each of which was chosen before those after it."""
+        if self.likelihood:
+            return self.likelihood.fitted(terms)[0]
         for name in ("trend", "popularity", "latest", "links"):
             if name in self._units and getattr(terms, name):
-                terms = _climb(terms, name, self._weights(name), self.objective)
+                terms = _climb(terms, name, _weights(self._units[name]), self.objective)
         return terms
 
     def for_new_items(self) -> Terms:
         if not len(self.users):
             return Terms()
         terms = Terms(trend_half_life=_SHAPES["trend_half_life"][1])
+        if self.likelihood:
+            for shaped in ("trend_half_life", "history_decay"):
+                terms = self._shaped(terms, shaped, self.merit)
+            return self.refined(terms)
         for name, shape in (
             ("trend", "trend_half_life"),
             ("popularity", "trend_half_life"),
             ("latest", None),
             ("links", "history_decay"),
         ):
-            terms = self._with_term(terms, name, shape, self.objective)
+            if name in self._units:
+                terms = self._with_term(terms, name, self._units[name], shape, self.objective)
         return self.refined(terms)
 
-    def _scale_repeats_to(self, terms: Terms) -> None:
+    def _unit_of_repeats(self, terms: Terms) -> float:
         """The repeats have to compete with the other terms, which may drown the model's own score."""
         units = self._units
         spread = units["repeats"] / 2
-        links = spread * terms.links / units["links"] if "links" in units else 0.0
-        units["repeats"] = max(units["repeats"], terms.trend, terms.popularity, links)
+        others = [
+            spread * getattr(terms, n) / units[n] for n in ("latest", "links") if units.get(n)
+        ]
+        return max(units["repeats"], terms.trend, terms.popularity, *others)
 
     def with_repeats(self, terms: Terms) -> Terms:
         """The term for repeat purchases changes no list of new items, so it is chosen apart."""
@@ -201,11 +225,11 @@ class TermSearch:
         has_many = data.split == "user-time" and repeat_share(data) >= _MANY_REPEATS
         if not self.settings.sparse_term or not (can_search or has_many):
             return terms
-        self._scale_repeats_to(terms)
+        unit = self._unit_of_repeats(terms)
         terms = replace(terms, repeat_half_life=_SHAPES["repeat_half_life"][1])
         if self.repeat_objective is None:
-            return replace(terms, repeats=_OWN_ITEMS_FIRST * self._units["repeats"])
-        terms = self._with_term(terms, "repeats", "repeat_half_life", self.repeat_objective)
+            return replace(terms, repeats=_OWN_ITEMS_FIRST * unit)
+        terms = self._with_term(terms, "repeats", unit, "repeat_half_life", self.repeat_objective)
         return self._shaped(terms, "repeat_half_life", self.repeat_objective)
 
     def for_baseline(self, baseline: type[Baseline]) -> Terms:
@@ -234,5 +258,6 @@ class TermSearch:
 
         terms = Terms()
         for name in sorted(self._units.keys() & {"links", "popularity"}, reverse=True) * 2:
-            terms = max((replace(terms, **{name: w}) for w in self._weights(name)), key=objective)
+            weights = _weights(self._units[name])
+            terms = max((replace(terms, **{name: weight}) for weight in weights), key=objective)
         return terms

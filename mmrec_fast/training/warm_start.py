@@ -17,7 +17,7 @@ from mmrec_fast.models.baselines import Baseline
 from mmrec_fast.models.settings import IMPLIED
 from mmrec_fast.recommender.run import Run
 from mmrec_fast.recommender.scoring import numbers_of
-from mmrec_fast.recommender.terms import Terms
+from mmrec_fast.recommender.terms import TERM_NAMES, Terms
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job
 from mmrec_fast.training.refit import refit
@@ -57,10 +57,8 @@ def usable_terms(terms: Terms, job: Job) -> Terms:
     """The earlier run's terms, without those that this job's settings turn off."""
     if issubclass(job.model_type, Baseline):
         return terms
-    if not job.settings.time_terms:
-        popularity = terms.popularity if getattr(job.settings, "popularity_term", False) else 0.0
-        terms = replace(terms, trend=0.0, popularity=popularity, latest=0.0)
-    return terms if job.settings.sparse_term else replace(terms, links=0.0, repeats=0.0)
+    allowed = job.settings.allowed_terms(is_dated=True)
+    return replace(terms, **{name: 0.0 for name in TERM_NAMES if name not in allowed})
 
 
 def _earlier_rows(ids: list[str], earlier_ids: list[str], trained: Tensor) -> Tensor:

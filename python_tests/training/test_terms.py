@@ -39,7 +39,16 @@ def recall(metrics):
     return metrics["test"]["recall@20"]
 
 
-def test_the_default_beats_the_model_without_terms_and_the_baselines(rec, data):
+@pytest.fixture
+def as_a_large_shop(monkeypatch):
+    monkeypatch.setattr("mmrec_fast.training.term_likelihood._MOST_USERS", 0)
+
+
+@pytest.mark.parametrize("size", ["small", "large"])
+def test_the_default_beats_the_model_without_terms_and_the_baselines(rec, data, size, request):
+    if size == "large":
+        request.getfixturevalue("as_a_large_shop")
+        rec = mf.fit("smoothgcn", data, **QUICK)
     plain = mf.fit("smoothgcn", data, preset="paper", **QUICK)
     assert (plain.run.terms, plain.run.score.sparse, plain.settings["half_life"]) == (
         Terms(),
@@ -273,6 +282,7 @@ def test_subscribers_are_offered_their_own_items_first(basket):
     assert [{*map(int, items)} for items in top.items] == [{*items} for items in own.values()]
 
 
+@pytest.mark.usefixtures("as_a_large_shop")
 def test_repeats_still_count_when_a_baseline_decides_alone(data, monkeypatch):
     drowning = Terms(popularity=1e6, trend_half_life=0.1)
     monkeypatch.setattr("mmrec_fast.training.selection._at_least", lambda *_: drowning)

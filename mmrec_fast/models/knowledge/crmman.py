@@ -100,6 +100,9 @@ class CRMMANSettings(Settings):
     sparse_term: bool = True
     popularity_term: bool = True
 
+    def allowed_terms(self, is_dated: bool) -> set[str]:
+        return super().allowed_terms(is_dated) | ({"popularity"} if self.popularity_term else set())
+
     def for_data(self, data: Dataset) -> Self:
         """Items with a few entities each, such as an author and a publisher, seldom share two.
 

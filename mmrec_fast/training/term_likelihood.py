@@ -1,0 +1,121 @@
+"""Fits the terms' weights together, to the likelihood of the validation likes.
+
+With few users, Recall@20 rests on a handful of hits, and a search along it follows their noise. The
+likelihood uses the place of every held-out like among all the items. It needs users × items scores, so
+it is only for small shops.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmrec_fast._runtime.index_map import IndexMap, renumber
+from mmrec_fast.models import Settings
+from mmrec_fast.recommender.run import Tables
+from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
+from mmrec_fast.training.training_set import TrainingSet
+
+_MOST_USERS = 500  # with more, a search on Recall@20 does as well
+_MOST_SCORES = 1 << 22
+# These apply to weights of scores that have been scaled to a standard deviation of 1.
+_RIDGE = 1.0  # the penalty, beside a log-likelihood to which each user adds one like
+_LEAST_MODEL_WEIGHT = (
+    0.02  # the model's own score has to stay, since the others are multiples of it
+)
+
+
+class TermLikelihood:
+    """Each user picks among the items that are new to them, by a softmax of the score. Unsold items
+    take no part, since popularity would get weight merely for telling them from the sold ones."""
+
+    @staticmethod
+    def suits(training_set: TrainingSet, users: IndexMap) -> bool:
+        is_small = 0 < len(users) <= min(_MOST_USERS, _MOST_SCORES / len(training_set.view.items))
+        return is_small and training_set.data.is_dated
+
+    def __init__(
+        self,
+        training_set: TrainingSet,
+        tables: Tables,
+        settings: Settings,
+        users: IndexMap,
+        liked: Tensor,
+    ) -> None:
+        self.training_set, self.tables, self.settings = training_set, tables, settings
+        self.names = sorted(settings.allowed_terms(is_dated=True) - {"repeats"})
+        self.items = training_set.view.items
+        self.history = training_set.view.history.of_users(users)
+        self.owned = renumber(training_set.data.train, users, self.items)
+        self.liked = renumber(liked, users, self.items)
+        likes = liked[0].bincount(minlength=users.total).double()
+        self.shares = 1 / users.select(likes)[self.liked[0]]
+        self.user_shares = self.liked[0].bincount(self.shares, len(users))[:, None]
+        self.user_vectors = users.select(tables.users)
+        self.item_vectors = self.items.select(tables.items).double()
+        self.model_scores = self.user_vectors.double() @ self.item_vectors.T
+        self._fits: dict[Terms, tuple[Terms, float]] = {}
+
+    @functools.cached_property
+    def _latest_scores(self) -> Tensor:
+        items, nothing = self.tables.items, torch.zeros_like(self.user_vectors)
+        item_mean = self.items.select(items).mean(0)
+        vectors = user_table(Terms(latest=1.0), self.history, nothing, items, item_mean)
+        return vectors.double() @ self.item_vectors.T
+
+    def _scores(self, name: str, shapes: Terms) -> Tensor:
+        """Of one term with a weight of 1. They have one row if they are the same for every user."""
+        alone = replace(shapes, **{name: 1.0})
+        if name == "latest":
+            return self._latest_scores
+        if name == "links":
+            term = sparse_term(alone, self.history, self.training_set.links(alone, self.settings))
+            assert term is not None
+            history, links = (rows.to_scipy(self.items.total) for rows in term[:2] if rows)
+            product = history @ links
+            return torch.from_numpy(product[:, self.items.numbers.numpy()].toarray()).double()
+        no_columns = self.tables.items[:, :0].double()
+        return self.items.select(item_table(alone, self.training_set.view.history, no_columns)).T
+
+    def _loss(self, weights: np.ndarray, parts: Sequence[Tensor]) -> tuple[float, np.ndarray]:
+        """The negative log-likelihood of the parts' weighted sum, and its gradient."""
+        scores = torch.zeros_like(self.model_scores)
+        for weight, part in zip(weights.tolist(), parts, strict=True):
+            scores.add_(part, alpha=weight)
+        scores[*self.owned] = -1e30
+        log_chances = scores.log_softmax(1)
+        loss = -float(self.shares @ log_chances[*self.liked])
+        slopes = log_chances.exp_().mul_(self.user_shares)
+        slopes[*self.liked] -= self.shares
+        gradient = [slopes.sum_to_size(part.shape).flatten() @ part.flatten() for part in parts]
+        return loss, torch.stack(gradient).numpy()
+
+    def _best_weights(self, parts: Sequence[Tensor]) -> tuple[np.ndarray, float]:
+        from scipy.optimize import minimize
+
+        spreads = np.array([float(part.std(1, correction=0).mean()) for part in parts])
+        spreads[spreads < 1e-12] = 1
+
+        def penalised(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, gradient = self._loss(scaled / spreads, parts)
+            return loss + _RIDGE * (scaled**2).sum(), gradient / spreads + 2 * _RIDGE * scaled
+
+        least = [_LEAST_MODEL_WEIGHT] + [0.0] * (len(parts) - 1)
+        bounds = [(bound, None) for bound in least]
+        best = minimize(penalised, least, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6)
+        return best.x / spreads, -best.fun
+
+    def fitted(self, terms: Terms) -> tuple[Terms, float]:
+        """Terms of the same shapes with the best weights, and their penalised log-likelihood. A term
+        that does not help gets a weight of 0."""
+        names = self.names
+        shapes = replace(terms, **dict.fromkeys(names, 0.0))
+        if shapes not in self._fits:
+            parts = [self.model_scores, *(self._scores(name, shapes) for name in names)]
+            (own, *others), likelihood = self._best_weights(parts)
+            weights = {n: float(f"{w / own:.3g}") for n, w in zip(names, others, strict=True)}
+            self._fits[shapes] = replace(shapes, **weights), likelihood
+        return self._fits[shapes]

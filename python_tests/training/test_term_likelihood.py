@@ -1,0 +1,102 @@
+"""How a small shop's terms are fitted."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import minimize_scalar
+
+import mmrec_fast as mf
+from mmrec_fast.recommender.terms import Terms
+from mmrec_fast.training import term_likelihood
+from mmrec_fast.training.term_search import TermSearch
+from python_tests.helpers import dense
+from python_tests.training.dated_log import QUICK, dated_log
+
+
+def searches_of(monkeypatch, data, **settings):
+    """The searches that a job made for its models' terms."""
+    searches, with_repeats = [], TermSearch.with_repeats
+    monkeypatch.setattr(
+        TermSearch, "with_repeats", lambda s, terms: searches.append(s) or with_repeats(s, terms)
+    )
+    mf.fit("smoothgcn", data, refit=False, **QUICK | settings)
+    return searches
+
+
+def likelihood_of_the_served_score(search, terms):
+    """One user at a time, at the temperature that suits the score best."""
+    training_set, data = search.training_set, search.training_set.data
+    tables, sparse = training_set.score(search.tables, terms, search.settings)
+    scores = tables.users @ tables.items.T
+    if sparse:
+        scores += dense(sparse.history, data.shape[1]) @ dense(sparse.links, data.shape[1])
+    choices = []
+    for user in search.users.numbers:
+        offered = training_set.view.items.mask()
+        offered[data.train[1, data.train[0] == user]] = False
+        liked = data.valid[1, data.valid[0] == user]
+        row = scores[user].double()
+        choices.append((row[liked[offered[liked]]], row[offered], len(liked)))
+
+    def loss(scale):
+        return -sum(float((scale * a - (scale * b).logsumexp(0)).sum()) / n for a, b, n in choices)
+
+    return -minimize_scalar(loss, bounds=(0, 10), method="bounded").fun
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_no_other_weight_makes_the_served_score_more_likely(monkeypatch, seed):
+    monkeypatch.setattr(term_likelihood, "_RIDGE", 0.0)
+    log = dated_log(users=150, rows=2000, seed=seed)
+    features = {"text": (range(170), np.random.default_rng(0).normal(size=(170, 4)))}
+    data = mf.load_dataset(
+        log.assign(amount=1 + log.time % 3), features=features, weight_column="amount"
+    )
+    (search,) = searches_of(monkeypatch, data)
+    terms = search.for_new_items()
+    assert terms.links
+    assert terms.trend or terms.popularity
+    best = likelihood_of_the_served_score(search, terms)
+    assert best == pytest.approx(search.merit(terms), abs=0.05)
+    for name in ("trend", "popularity", "latest", "links"):
+        weight = getattr(terms, name)
+        for other in {0.5 * weight, 1.5 * weight + 0.1} - {weight}:
+            assert likelihood_of_the_served_score(search, replace(terms, **{name: other})) < best
+
+
+def test_a_shop_without_fashions_gets_little_trend(monkeypatch):
+    generator = np.random.default_rng(0)
+    sales = generator.lognormal(size=200)
+    items = generator.choice(200, 2000, p=sales / sales.sum())
+    log = pd.DataFrame({"user": generator.integers(200, size=2000), "item": items})
+    rec = mf.fit("smoothgcn", log.assign(time=range(2000)), **QUICK)
+    offered = rec.recommend(rec.user_ids, 10).items
+    popular = mf.fit("popularity", log).recommend(rec.user_ids, 10).items
+    chance, popularitys_chance = (sales[np.array(x, dtype=int)].mean() for x in (offered, popular))
+    assert chance > 0.95 * popularitys_chance
+
+
+@pytest.mark.parametrize("settings", [{"time_terms": False}, {"sparse_term": False}])
+def test_a_term_that_is_turned_off_gets_no_weight(monkeypatch, settings):
+    (search,) = searches_of(monkeypatch, dated_log(users=150, rows=2000), **settings)
+    terms = search.for_new_items()
+    assert search.likelihood
+    assert bool(terms.links) == ("time_terms" in settings)
+    assert bool(terms.trend or terms.popularity or terms.latest) == ("sparse_term" in settings)
+
+
+def test_held_out_likes_of_unsold_items_alone_support_no_term(monkeypatch):
+    log = dated_log(users=150, rows=2000)
+    log.loc[log.time > 1000, "item"] = log.time
+    (search,) = searches_of(monkeypatch, log)
+    assert search.likelihood
+    assert search.for_new_items() == Terms(trend_half_life=0.01)
+
+
+def test_a_large_catalogue_gets_no_matrix_of_scores(monkeypatch):
+    monkeypatch.setattr(term_likelihood, "_MOST_SCORES", 1000)
+    (search,) = searches_of(monkeypatch, dated_log(users=150, rows=2000))
+    assert search.likelihood is None
+    assert search.for_new_items().links
