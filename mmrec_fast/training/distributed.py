@@ -17,8 +17,6 @@ from mmrec_fast.models import Model
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.training.trainer import Trainer
 
-_MOST_PADDING_ROWS = 8  # that a table may have beyond those of its users
-
 
 def _local_device(wanted: str | torch.device) -> torch.device:
     """The CPU, the named GPU, or the GPU of this process's rank on its machine."""
@@ -81,19 +79,20 @@ def _require_user_tables(
 ) -> None:
     """Refuses weights for each user outside a user table, since the processes share all other weights.
 
-    A parameter's size may match the number of users by chance, so a suspect model is built again for
-    all the users, and is refused only if a shape changes.
+    Any size that could hold this process's users is suspect, unless it is just the number of items. A
+    suspect model is built again for all the users, and is refused only if a shape changes.
     """
     sharded, (users, items) = model.sharded, view.shape
     shapes = {name: p.shape for name, p in model.named_parameters() if name not in sharded}
     is_suspect = any(
-        size >= users and min(size % users, (size - items) % users) <= _MOST_PADDING_ROWS
+        size == users or (size > users and size != items)
         for shape in shapes.values()
         for size in shape
     )
     if not any(view.shard.group.all_gather_object(is_suspect)):
         return
     whole = build(view.unsharded)
+    del view.unsharded  # the cache would keep every user's edges
     for name, shape in shapes.items():
         if whole.get_parameter(name).shape != shape:
             raise ValueError(

@@ -38,7 +38,7 @@ JOBS = {
 class OneHotUsers(Nested):
     def __init__(self, data, settings, device):
         super().__init__(data, settings, device)
-        self.one_hot = torch.nn.Linear(data.shape[0] + 1, settings.width)
+        self.one_hot = torch.nn.Linear(data.shape[0] + 20, settings.width)
 
 
 class CoincidingSize(Nested):
