@@ -156,17 +156,17 @@ def _warn_if_beaten(metrics: dict[str, Any]) -> None:
             " once repeat purchases count",
         ),
     ):
-        if (
-            key in metrics
-            and ours
-            and ours["recall@20"] < (theirs := metrics[key]["test"]["recall@20"])
-        ):
+        if key not in metrics or not ours:
+            continue
+        # Rounded as they are printed, so that the warning never shows two equal figures.
+        theirs, own = (round(figures["recall@20"], 4) for figures in (metrics[key]["test"], ours))
+        if own < theirs:
             log.warning(
                 "The %s baseline beats this model%s: its test Recall@20 is %.4f, against %.4f",
                 metrics[key]["name"],
                 task,
                 theirs,
-                ours["recall@20"],
+                own,
             )
 
 
