@@ -101,7 +101,7 @@ def _placed(scorer: Scorer, ids: list[str], content: Mapping[str, Vectors]) -> R
     vectors = placement.vectors(without_trend(tables.items, run.terms))
     items[rows], known_items[rows] = pad(vectors, (0, run.terms.extra_columns)), True
     if run.terms.extra_columns:
-        items[rows, -1] = unsold_trend(items[run.weights["trained_items"], -1])
+        items[rows, -1] = unsold_trend(run.terms, items[run.weights["trained_items"], -1])
     sparse = run.score.sparse
     if sparse and sparse.links:
         sparse = sparse._replace(links=sparse.links.with_empty_rows(len(appended)))

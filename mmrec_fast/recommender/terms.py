@@ -30,6 +30,7 @@ class Terms:
     trend: float = 0.0  # of log(recent buyers / all-time buyers)
     popularity: float = 0.0  # of log(1 + recent buyers)
     trend_half_life: float = 0.0
+    unsold_ceiling: float = 0.0  # the most that those two terms give an item with no buyer
     latest: float = 0.0
     links: float = 0.0
     history_decay: float = 1.0  # per step back, in the history that follows the links
@@ -46,10 +47,10 @@ def without_trend(table: Tensor, terms: Terms) -> Tensor:
     return table[:, : table.shape[1] - terms.extra_columns]
 
 
-def unsold_trend(sold: Tensor) -> Tensor:
+def unsold_trend(terms: Terms, sold: Tensor) -> Tensor:
     """An unsold item's entry in the trend's column, given the sold items'. After a sale day nearly all
     of those are negative, and with 0 the unsold items would fill the lists."""
-    return sold.kthvalue(1 + len(sold) // 4).values.clamp_max(0)
+    return sold.kthvalue(1 + len(sold) // 4).values.clamp_max(terms.unsold_ceiling)
 
 
 def item_table(terms: Terms, history: History, vectors: Tensor) -> Tensor:
@@ -62,7 +63,7 @@ def item_table(terms: Terms, history: History, vectors: Tensor) -> Tensor:
     scaled = recent * (all_time.sum() / recent.sum())
     ratios = (scaled + _TREND_PRIOR) / (all_time + _TREND_PRIOR)
     column = terms.trend * ratios.log() + terms.popularity * scaled.log1p()
-    column[all_time == 0] = unsold_trend(column[all_time > 0])
+    column[all_time == 0] = unsold_trend(terms, column[all_time > 0])
     return torch.cat([vectors, column[:, None].to(vectors.dtype)], 1)
 
 

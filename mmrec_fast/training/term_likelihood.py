@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.index_map import IndexMap, renumber
+from mmrec_fast.data.splits import is_among
 from mmrec_fast.models import Settings
 from mmrec_fast.recommender.run import Tables
 from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
@@ -23,9 +24,16 @@ _MOST_USERS = 500  # with more, a search on Recall@20 does as well
 _MOST_SCORES = 1 << 22
 # These apply to weights of scores that have been scaled to a standard deviation of 1.
 _RIDGE = 1.0  # the penalty, beside a log-likelihood to which each user adds one like
-_LEAST_MODEL_WEIGHT = (
-    0.02  # the model's own score has to stay, since the others are multiples of it
-)
+_LEAST_MODEL_WEIGHT = 0.02  # since the terms' weights are multiples of it
+# One item's likes count for at most this share of them all, or for this many users if that is more.
+_MOST_ITEM_SHARE, _MOST_ITEM_USERS = 0.04, 2.0
+_MANY_UNSOLD = 0.25  # per sold item
+
+
+def _without_bursts(shares: Tensor, items: Tensor) -> Tensor:
+    """Caps what one item's likes count for together, so that a sale on a few items cannot decide."""
+    most = max(_MOST_ITEM_USERS, _MOST_ITEM_SHARE * float(shares.sum()))
+    return shares * (most / items.bincount(shares)[items]).clamp_max(1)
 
 
 class TermLikelihood:
@@ -50,9 +58,11 @@ class TermLikelihood:
         self.items = training_set.view.items
         self.history = training_set.view.history.of_users(users)
         self.owned = renumber(training_set.data.train, users, self.items)
+        # A given split can hold out a pair that is also a training pair, and so is never offered.
+        liked = liked[:, ~is_among(liked, training_set.data.train, self.items.total)]
         self.liked = renumber(liked, users, self.items)
-        likes = liked[0].bincount(minlength=users.total).double()
-        self.shares = 1 / users.select(likes)[self.liked[0]]
+        likes = users.select(liked[0].bincount(minlength=users.total)).double()
+        self.shares = _without_bursts(1 / likes[self.liked[0]], self.liked[1])
         self.user_shares = self.liked[0].bincount(self.shares, len(users))[:, None]
         self.user_vectors = users.select(tables.users)
         self.item_vectors = self.items.select(tables.items).double()
@@ -74,7 +84,7 @@ class TermLikelihood:
         if name == "links":
             term = sparse_term(alone, self.history, self.training_set.links(alone, self.settings))
             assert term is not None
-            history, links = (rows.to_scipy(self.items.total) for rows in term[:2] if rows)
+            history, links = (x.to_scipy(self.items.total) for x in (term.history, term.links) if x)
             product = history @ links
             return torch.from_numpy(product[:, self.items.numbers.numpy()].toarray()).double()
         no_columns = self.tables.items[:, :0].double()
@@ -108,14 +118,24 @@ class TermLikelihood:
         best = minimize(penalised, least, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-6)
         return best.x / spreads, -best.fun
 
+    def _unsold_ceiling(self, popularity: float) -> float:
+        """Popularity often takes over from the model here, and would leave new items far behind all the
+        sold ones. They may have a slow seller's, unless they are so many as to fill the lists."""
+        buyers = self.items.select(self.training_set.view.history.buyers(0))
+        unsold = max(1, len(self.training_set.candidates) - len(self.items))
+        share = min(1.0, _MANY_UNSOLD * len(self.items) / unsold)
+        return share * popularity * float(buyers.quantile(0.25).log1p())
+
     def fitted(self, terms: Terms) -> tuple[Terms, float]:
         """Terms of the same shapes with the best weights, and their penalised log-likelihood. A term
         that does not help gets a weight of 0."""
         names = self.names
-        shapes = replace(terms, **dict.fromkeys(names, 0.0))
+        shapes = replace(terms, **dict.fromkeys(names, 0.0), unsold_ceiling=0.0)
         if shapes not in self._fits:
             parts = [self.model_scores, *(self._scores(name, shapes) for name in names)]
             (own, *others), likelihood = self._best_weights(parts)
-            weights = {n: float(f"{w / own:.3g}") for n, w in zip(names, others, strict=True)}
-            self._fits[shapes] = replace(shapes, **weights), likelihood
+            weights = {name: weight / own for name, weight in zip(names, others, strict=True)}
+            weights["unsold_ceiling"] = self._unsold_ceiling(weights.get("popularity", 0.0))
+            rounded = {name: float(f"{weight:.3g}") for name, weight in weights.items()}
+            self._fits[shapes] = replace(shapes, **rounded), likelihood
         return self._fits[shapes]

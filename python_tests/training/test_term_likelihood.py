@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.optimize import minimize_scalar
 
 import mmrec_fast as mf
@@ -49,6 +50,7 @@ def likelihood_of_the_served_score(search, terms):
 @pytest.mark.parametrize("seed", [0, 1])
 def test_no_other_weight_makes_the_served_score_more_likely(monkeypatch, seed):
     monkeypatch.setattr(term_likelihood, "_RIDGE", 0.0)
+    monkeypatch.setattr(term_likelihood, "_MOST_ITEM_SHARE", 1.0)
     log = dated_log(users=150, rows=2000, seed=seed)
     features = {"text": (range(170), np.random.default_rng(0).normal(size=(170, 4)))}
     data = mf.load_dataset(
@@ -93,6 +95,49 @@ def test_held_out_likes_of_unsold_items_alone_support_no_term(monkeypatch):
     (search,) = searches_of(monkeypatch, log)
     assert search.likelihood
     assert search.for_new_items() == Terms(trend_half_life=0.01)
+
+
+def test_a_held_out_pair_that_is_also_a_training_pair_changes_no_weight(monkeypatch):
+    """A given split can have such pairs."""
+    (search,) = searches_of(monkeypatch, dated_log(users=150, rows=2000))
+    train = search.training_set.data.train
+    repeats = train[:, search.users.mask()[train[0]]][:, :5]
+    likelihood = term_likelihood.TermLikelihood(
+        search.training_set,
+        search.tables,
+        search.settings,
+        search.users,
+        torch.cat([search.valid, repeats], 1),
+    )
+    assert likelihood.fitted(Terms()) == search.likelihood.fitted(Terms())
+
+
+def test_one_items_burst_counts_for_little():
+    items = torch.cat([torch.arange(1, 101), torch.zeros(100, dtype=torch.int64)])
+    shares = term_likelihood._without_bursts(torch.ones(200).double(), items)
+    assert shares[:100].eq(1).all()
+    assert float(shares[100:].sum()) == pytest.approx(8)
+
+
+@pytest.mark.parametrize(("unsold", "share"), [(5, 1), (100, 0.25)])
+def test_new_items_get_a_slow_sellers_popularity_unless_they_are_many(unsold, share, tmp_path):
+    generator = np.random.default_rng(0)
+    sales = 1 + np.arange(100) ** 2 / 1000
+    items = generator.choice(100, 4000, p=sales / sales.sum())
+    log = pd.DataFrame({"user": generator.integers(400, size=4000), "item": items})
+    features = {"text": (range(100 + unsold), generator.normal(size=(100 + unsold, 4)))}
+    data = mf.load_dataset(log.assign(time=range(4000)), features=features)
+    mf.fit("bpr", data, epochs=1, width=4, time_terms=True, refit=False, out=tmp_path / "run")
+    rec = mf.load(tmp_path / "run")
+    terms, slow_seller = rec.run.terms, np.quantile(data.train[1].bincount(), 0.25)
+    assert terms.popularity
+    expected = share * terms.popularity * np.log1p(slow_seller)
+    assert terms.unsold_ceiling == pytest.approx(expected, rel=0.02)
+
+    rec.add_items("new", {"text": [[1, 2, 3, 4]]})
+    sold, new = rec.item_embeddings[:, -1].split([100, unsold + 1])
+    assert new.eq(new[0]).all()
+    assert 0 < new[0] < sold.median()
 
 
 def test_a_large_catalogue_gets_no_matrix_of_scores(monkeypatch):
