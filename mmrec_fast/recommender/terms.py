@@ -30,7 +30,7 @@ class Terms:
     trend: float = 0.0  # of log(recent buyers / all-time buyers)
     popularity: float = 0.0  # of log(1 + recent buyers)
     trend_half_life: float = 0.0
-    unsold_ceiling: float = 0.0  # the most that those two terms give an item with no buyer
+    unsold_ceiling: float = 0.0  # the most that trend and popularity give an unsold item
     latest: float = 0.0
     links: float = 0.0
     history_decay: float = 1.0  # per step back, in the history that follows the links

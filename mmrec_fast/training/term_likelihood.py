@@ -24,7 +24,7 @@ _MOST_USERS = 500  # with more, a search on Recall@20 does as well
 _MOST_SCORES = 1 << 22
 # These apply to weights of scores that have been scaled to a standard deviation of 1.
 _RIDGE = 1.0  # the penalty, beside a log-likelihood to which each user adds one like
-_LEAST_MODEL_WEIGHT = 0.02  # since the terms' weights are multiples of it
+_LEAST_MODEL_WEIGHT = 0.02  # above 0, since the terms' weights are divided by it
 # One item's likes count for at most this share of them all, or for this many users if that is more.
 _MOST_ITEM_SHARE, _MOST_ITEM_USERS = 0.04, 2.0
 _MANY_UNSOLD = 0.25  # per sold item
@@ -77,7 +77,7 @@ class TermLikelihood:
         return vectors.double() @ self.item_vectors.T
 
     def _scores(self, name: str, shapes: Terms) -> Tensor:
-        """Of one term with a weight of 1. They have one row if they are the same for every user."""
+        """One term's scores at a weight of 1: users × items, or one row if all users share them."""
         alone = replace(shapes, **{name: 1.0})
         if name == "latest":
             return self._latest_scores
@@ -120,7 +120,7 @@ class TermLikelihood:
 
     def _unsold_ceiling(self, popularity: float) -> float:
         """Popularity often takes over from the model here, and would leave new items far behind all the
-        sold ones. They may have a slow seller's, unless they are so many as to fill the lists."""
+        sold ones. They get up to a slow seller's popularity, and less if they could fill the lists."""
         buyers = self.items.select(self.training_set.view.history.buyers(0))
         unsold = max(1, len(self.training_set.candidates) - len(self.items))
         share = min(1.0, _MANY_UNSOLD * len(self.items) / unsold)

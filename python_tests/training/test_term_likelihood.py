@@ -68,7 +68,7 @@ def test_no_other_weight_makes_the_served_score_more_likely(monkeypatch, seed):
             assert likelihood_of_the_served_score(search, replace(terms, **{name: other})) < best
 
 
-def test_a_shop_without_fashions_gets_little_trend(monkeypatch):
+def test_lists_keep_up_with_popularity_where_nothing_else_matters():
     generator = np.random.default_rng(0)
     sales = generator.lognormal(size=200)
     items = generator.choice(200, 2000, p=sales / sales.sum())
