@@ -9,6 +9,7 @@ from mmrec_fast.recommender.terms import TERM_NAMES, Terms
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job
 from mmrec_fast.training.search import finish_trial, search
+from mmrec_fast.training.term_likelihood import LikelihoodSearch
 from mmrec_fast.training.term_search import TermSearch, first_terms
 from mmrec_fast.training.trainer import build_model, load_weights
 from mmrec_fast.training.training_set import FittedModel, TrainingSet
@@ -88,7 +89,9 @@ def select(
     if not (job.settings.time_terms or job.settings.sparse_term or job.searches_half_life):
         return Selection(best, Terms(), baselines), model
 
-    finder = TermSearch(training_set, model.tables, job.settings)
+    is_small_shop = LikelihoodSearch.suits(training_set)
+    search_type = LikelihoodSearch if is_small_shop else TermSearch
+    finder = search_type(training_set, model.tables, job.settings)
     if _has_single_likes(training_set):
         log.warning("Hardly any user has two training likes, so validation cannot judge the terms")
         return Selection(best, finder.with_repeats(Terms()), baselines), model
@@ -98,11 +101,11 @@ def select(
         faded = checkpoint.faded = checkpoint.faded or Trial(best.table_decay, half_life=_HALF_LIFE)
         finish_trial(job, training_set, checkpoint, faded)
         faded_model = restore(job, training_set, faded, faded.weights)
-        faded_finder = TermSearch(training_set, faded_model.tables, job.settings)
+        faded_finder = search_type(training_set, faded_model.tables, job.settings)
         faded_terms = faded_finder.refined(terms)
         if faded_finder.merit(faded_terms) > finder.merit(terms):
             best, model, finder, terms = faded, faded_model, faded_finder, faded_terms
-    if job.data.is_dated and len(finder.users) and not finder.likelihood:
+    if job.data.is_dated and len(finder.users) and not is_small_shop:
         cheap = baselines or _cheap_baselines(job, training_set)
         terms = _at_least(next(iter(cheap.values())), terms, finder, job)
     terms = finder.with_repeats(terms)

@@ -5,7 +5,6 @@ likelihood uses the place of every held-out like among all the items. It needs u
 it is only for small shops.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmrec_fast._runtime.index_map import IndexMap, renumber
+from mmrec_fast._runtime.index_map import renumber
 from mmrec_fast.data.splits import is_among
 from mmrec_fast.models import Settings
 from mmrec_fast.recommender.run import Tables
 from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
+from mmrec_fast.training.term_search import NO_WEIGHTS, SHAPE_OF, TermSearch, judged_pairs, rounded
 from mmrec_fast.training.training_set import TrainingSet
 
 _MOST_USERS = 500  # with more, a search on Recall@20 does as well
@@ -36,59 +36,59 @@ def _without_bursts(shares: Tensor, items: Tensor) -> Tensor:
     return shares * (most / items.bincount(shares)[items]).clamp_max(1)
 
 
-class TermLikelihood:
+class LikelihoodSearch(TermSearch):
     """Each user picks among the items that are new to them, by a softmax of the score. Unsold items
     take no part, since popularity would get weight merely for telling them from the sold ones."""
 
     @staticmethod
-    def suits(training_set: TrainingSet, users: IndexMap) -> bool:
+    def suits(training_set: TrainingSet) -> bool:
+        users = training_set.sample_users(judged_pairs(training_set))
         is_small = 0 < len(users) <= min(_MOST_USERS, _MOST_SCORES / len(training_set.view.items))
         return is_small and training_set.data.is_dated
 
-    def __init__(
-        self,
-        training_set: TrainingSet,
-        tables: Tables,
-        settings: Settings,
-        users: IndexMap,
-        liked: Tensor,
-    ) -> None:
-        self.training_set, self.tables, self.settings = training_set, tables, settings
+    def __init__(self, training_set: TrainingSet, tables: Tables, settings: Settings) -> None:
+        super().__init__(training_set, tables, settings)
+        users, train = self.users, training_set.data.train
         self.names = sorted(settings.allowed_terms(is_dated=True) - {"repeats"})
         self.items = training_set.view.items
         self.history = training_set.view.history.of_users(users)
-        self.owned = renumber(training_set.data.train, users, self.items)
+        self.owned = renumber(train, users, self.items)
         # A given split can hold out a pair that is also a training pair, and so is never offered.
-        liked = liked[:, ~is_among(liked, training_set.data.train, self.items.total)]
+        liked = self.valid[:, ~is_among(self.valid, train, self.items.total)]
         self.liked = renumber(liked, users, self.items)
         likes = users.select(liked[0].bincount(minlength=users.total)).double()
         self.shares = _without_bursts(1 / likes[self.liked[0]], self.liked[1])
         self.user_shares = self.liked[0].bincount(self.shares, len(users))[:, None]
-        self.user_vectors = users.select(tables.users)
-        self.item_vectors = self.items.select(tables.items).double()
-        self.model_scores = self.user_vectors.double() @ self.item_vectors.T
         self._fits: dict[Terms, tuple[Terms, float]] = {}
+        self._last_scores: dict[str, tuple[Terms, Tensor]] = {}
+        self.model_scores = self._inner_products(users.select(tables.users))
 
-    @functools.cached_property
-    def _latest_scores(self) -> Tensor:
-        items, nothing = self.tables.items, torch.zeros_like(self.user_vectors)
-        item_mean = self.items.select(items).mean(0)
-        vectors = user_table(Terms(latest=1.0), self.history, nothing, items, item_mean)
-        return vectors.double() @ self.item_vectors.T
+    def _inner_products(self, user_vectors: Tensor) -> Tensor:
+        return user_vectors.double() @ self.items.select(self.tables.items).double().T
 
-    def _scores(self, name: str, shapes: Terms) -> Tensor:
-        """One term's scores at a weight of 1: users × items, or one row if all users share them."""
-        alone = replace(shapes, **{name: 1.0})
-        if name == "latest":
-            return self._latest_scores
-        if name == "links":
-            term = sparse_term(alone, self.history, self.training_set.links(alone, self.settings))
-            assert term is not None
-            history, links = (x.to_scipy(self.items.total) for x in (term.history, term.links) if x)
+    def _scores_of(self, term: Terms) -> Tensor:
+        """One term's scores: users × items, or one row if all users share them."""
+        items = self.tables.items
+        if term.latest:
+            nothing = items.new_zeros(len(self.users), items.shape[1])
+            vectors = user_table(term, self.history, nothing, items, self.item_mean)
+            return self._inner_products(vectors)
+        if sparse := sparse_term(term, self.history, self.training_set.links(term, self.settings)):
+            history, links = (
+                rows.to_scipy(self.items.total) for rows in (sparse.history, sparse.links) if rows
+            )
             product = history @ links
             return torch.from_numpy(product[:, self.items.numbers.numpy()].toarray()).double()
-        no_columns = self.tables.items[:, :0].double()
-        return self.items.select(item_table(alone, self.training_set.view.history, no_columns)).T
+        no_columns = items[:, :0].double()
+        return self.items.select(item_table(term, self.training_set.view.history, no_columns)).T
+
+    def _scores(self, name: str, shapes: Terms) -> Tensor:
+        """At a weight of 1. They are kept until the term's own shape changes."""
+        own_shape = {shape: getattr(shapes, shape) for shape in [SHAPE_OF[name]] if shape}
+        term = Terms(**{name: 1.0}, **own_shape)
+        if name not in self._last_scores or self._last_scores[name][0] != term:
+            self._last_scores[name] = term, self._scores_of(term)
+        return self._last_scores[name][1]
 
     def _loss(self, weights: np.ndarray, parts: Sequence[Tensor]) -> tuple[float, np.ndarray]:
         """The negative log-likelihood of the parts' weighted sum, and its gradient."""
@@ -126,7 +126,7 @@ class TermLikelihood:
         share = min(1.0, _MANY_UNSOLD * len(self.items) / unsold)
         return share * popularity * float(buyers.quantile(0.25).log1p())
 
-    def fitted(self, terms: Terms) -> tuple[Terms, float]:
+    def _fitted(self, terms: Terms) -> tuple[Terms, float]:
         """Terms of the same shapes with the best weights, and their penalised log-likelihood. A term
         that does not help gets a weight of 0."""
         names = self.names
@@ -136,6 +136,18 @@ class TermLikelihood:
             (own, *others), likelihood = self._best_weights(parts)
             weights = {name: weight / own for name, weight in zip(names, others, strict=True)}
             weights["unsold_ceiling"] = self._unsold_ceiling(weights.get("popularity", 0.0))
-            rounded = {name: float(f"{weight:.3g}") for name, weight in weights.items()}
-            self._fits[shapes] = replace(shapes, **rounded), likelihood
+            fitted = replace(shapes, **{name: rounded(weight) for name, weight in weights.items()})
+            self._fits[shapes] = fitted, likelihood
         return self._fits[shapes]
+
+    def merit(self, terms: Terms) -> float:
+        return self._fitted(terms)[1]
+
+    def refined(self, terms: Terms) -> Terms:
+        return self._fitted(terms)[0]
+
+    def for_new_items(self) -> Terms:
+        terms = NO_WEIGHTS
+        for shape in ("trend_half_life", "history_decay"):
+            terms = self._shaped(terms, shape, self.merit)
+        return self.refined(terms)

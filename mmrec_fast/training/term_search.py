@@ -1,5 +1,4 @@
-"""Chooses the score's terms on validation rows, one value at a time along short ladders. In a small
-shop, the weights come from `TermLikelihood` instead."""
+"""Chooses the score's terms on validation rows, one value at a time along short ladders."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -17,7 +16,6 @@ from mmrec_fast.models.baselines import Baseline
 from mmrec_fast.ops.sparse_topk import term_topk
 from mmrec_fast.recommender.run import Tables
 from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
-from mmrec_fast.training.term_likelihood import TermLikelihood
 from mmrec_fast.training.training_set import TrainingSet
 
 # For each shape, its values and the one to start from. A half-life of 0 is endless, so it comes last.
@@ -27,9 +25,17 @@ _SHAPES = {
     "repeat_half_life": ((0.01, 0.03, 0.1, 0.3, 1.0, 0.0), 0.3),
     "ease_ridge": ((3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 3000.0, 10000.0), 300.0),
 }
+# The terms that change a list of new items, in the order in which they are tried.
+SHAPE_OF = {
+    "trend": "trend_half_life",
+    "popularity": "trend_half_life",
+    "latest": None,
+    "links": "history_decay",
+}
 # Multiples of a weight's unit. At the top, the term decides alone, as in a baseline.
 _WEIGHTS = (0.0, 0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 32.0, 128.0, 1e4)
 _FIRST_WEIGHT = 0.5
+NO_WEIGHTS = Terms(trend_half_life=_SHAPES["trend_half_life"][1])  # where a search starts
 _LEAST_GAIN = 1.001  # for a term to be worth its cost
 _SCALE_USERS = 64
 _FEWEST_LATEST_USERS = 100
@@ -56,8 +62,12 @@ def _climb(terms: Terms, name: str, ladder: Sequence[float], objective: Objectiv
     return terms
 
 
+def rounded(weight: float) -> float:
+    return float(f"{weight:.3g}")
+
+
 def _weights(unit: float) -> list[float]:
-    return [float(f"{multiple * unit:.3g}") for multiple in _WEIGHTS]
+    return [rounded(multiple * unit) for multiple in _WEIGHTS]
 
 
 def first_terms(baseline: type[Baseline]) -> Terms:
@@ -76,16 +86,21 @@ def _of_latest_users(pairs: torch.Tensor, history: History) -> torch.Tensor:
     return pairs[:, ages[pairs[0]] <= oldest]
 
 
+def judged_pairs(training_set: TrainingSet) -> torch.Tensor:
+    """The validation pairs on which the terms are chosen."""
+    data = training_set.data
+    if data.split == "user-time" and data.protocol == "top-k":
+        return _of_latest_users(data.valid, training_set.view.history)
+    return data.valid
+
+
 class TermSearch:
     """For one model's tables. Every process runs the whole search, and finds the same terms."""
 
     def __init__(self, training_set: TrainingSet, tables: Tables, settings: Settings) -> None:
         self.training_set, self.tables, self.settings = training_set, tables, settings
-        data = training_set.data
-        is_by_user = data.split == "user-time" and data.protocol == "top-k"
-        self.valid = (
-            _of_latest_users(data.valid, training_set.view.history) if is_by_user else data.valid
-        )
+        self.valid = judged_pairs(training_set)
+        self.item_mean = training_set.view.items.select(tables.items).mean(0)
         self.evaluator, self.users = self._evaluator(self.valid, include_seen=False)
         self.objective = self._objective(self.evaluator, self.users)
         self.repeat_objective = None
@@ -114,12 +129,11 @@ class TermSearch:
         """Recall@20 plus NDCG@20, which also sees a change of order, and so is less noisy."""
         history, items = self.training_set.view.history, self.tables.items
         own_history, vectors = history.of_users(users), users.select(self.tables.users)
-        item_mean = self.training_set.view.items.select(items).mean(0)
 
         @functools.cache
         def objective(terms: Terms) -> float:
             metrics = evaluator(
-                user_table(terms, own_history, vectors, items, item_mean),
+                user_table(terms, own_history, vectors, items, self.item_mean),
                 item_table(terms, history, items),
                 [20],
                 sparse_term(terms, own_history, self.training_set.links(terms, self.settings)),
@@ -157,16 +171,9 @@ class TermSearch:
             units["repeats"] = 2 * spread
         return units
 
-    @functools.cached_property
-    def likelihood(self) -> TermLikelihood | None:
-        """It is None unless the shop is small."""
-        if not TermLikelihood.suits(self.training_set, self.users):
-            return None
-        return TermLikelihood(self.training_set, self.tables, self.settings, self.users, self.valid)
-
     def merit(self, terms: Terms) -> float:
         """What `for_new_items` and `refined` have maximised, by which to compare two models."""
-        return self.likelihood.fitted(terms)[1] if self.likelihood else self.objective(terms)
+        return self.objective(terms)
 
     def _shaped(self, terms: Terms, shape: str | None, objective: Objective) -> Terms:
         if shape is None or not (shape == "ease_ridge" or self.training_set.view.history.is_dated):
@@ -184,9 +191,7 @@ class TermSearch:
 
     def refined(self, terms: Terms) -> Terms:
         """Adjusts the weights in use, each of which was chosen before those after it."""
-        if self.likelihood:
-            return self.likelihood.fitted(terms)[0]
-        for name in ("trend", "popularity", "latest", "links"):
+        for name in SHAPE_OF:
             if name in self._units and getattr(terms, name):
                 terms = _climb(terms, name, _weights(self._units[name]), self.objective)
         return terms
@@ -194,17 +199,8 @@ class TermSearch:
     def for_new_items(self) -> Terms:
         if not len(self.users):
             return Terms()
-        terms = Terms(trend_half_life=_SHAPES["trend_half_life"][1])
-        if self.likelihood:
-            for shaped in ("trend_half_life", "history_decay"):
-                terms = self._shaped(terms, shaped, self.merit)
-            return self.refined(terms)
-        for name, shape in (
-            ("trend", "trend_half_life"),
-            ("popularity", "trend_half_life"),
-            ("latest", None),
-            ("links", "history_decay"),
-        ):
+        terms = NO_WEIGHTS
+        for name, shape in SHAPE_OF.items():
             if name in self._units:
                 terms = self._with_term(terms, name, self._units[name], shape, self.objective)
         return self.refined(terms)

@@ -11,6 +11,7 @@ from scipy.optimize import minimize_scalar
 import mmrec_fast as mf
 from mmrec_fast.recommender.terms import Terms
 from mmrec_fast.training import term_likelihood
+from mmrec_fast.training.term_likelihood import LikelihoodSearch
 from mmrec_fast.training.term_search import TermSearch
 from python_tests.helpers import dense
 from python_tests.training.dated_log import QUICK, dated_log
@@ -84,7 +85,7 @@ def test_lists_keep_up_with_popularity_where_nothing_else_matters():
 def test_a_term_that_is_turned_off_gets_no_weight(monkeypatch, settings):
     (search,) = searches_of(monkeypatch, dated_log(users=150, rows=2000), **settings)
     terms = search.for_new_items()
-    assert search.likelihood
+    assert isinstance(search, LikelihoodSearch)
     assert bool(terms.links) == ("time_terms" in settings)
     assert bool(terms.trend or terms.popularity or terms.latest) == ("sparse_term" in settings)
 
@@ -93,7 +94,7 @@ def test_held_out_likes_of_unsold_items_alone_support_no_term(monkeypatch):
     log = dated_log(users=150, rows=2000)
     log.loc[log.time > 1000, "item"] = log.time
     (search,) = searches_of(monkeypatch, log)
-    assert search.likelihood
+    assert isinstance(search, LikelihoodSearch)
     assert search.for_new_items() == Terms(trend_half_life=0.01)
 
 
@@ -102,14 +103,12 @@ def test_a_held_out_pair_that_is_also_a_training_pair_changes_no_weight(monkeypa
     (search,) = searches_of(monkeypatch, dated_log(users=150, rows=2000))
     train = search.training_set.data.train
     repeats = train[:, search.users.mask()[train[0]]][:, :5]
-    likelihood = term_likelihood.TermLikelihood(
-        search.training_set,
-        search.tables,
-        search.settings,
-        search.users,
-        torch.cat([search.valid, repeats], 1),
-    )
-    assert likelihood.fitted(Terms()) == search.likelihood.fitted(Terms())
+    pairs = torch.cat([search.valid, repeats], 1)
+    monkeypatch.setattr("mmrec_fast.training.term_search.judged_pairs", lambda _: pairs)
+    other = LikelihoodSearch(search.training_set, search.tables, search.settings)
+    assert other.valid is pairs
+    assert other.refined(Terms()) == search.refined(Terms())
+    assert other.merit(Terms()) == search.merit(Terms())
 
 
 def test_one_items_burst_counts_for_little():
@@ -143,5 +142,5 @@ def test_new_items_get_a_slow_sellers_popularity_unless_they_are_many(unsold, sh
 def test_a_large_catalogue_gets_no_matrix_of_scores(monkeypatch):
     monkeypatch.setattr(term_likelihood, "_MOST_SCORES", 1000)
     (search,) = searches_of(monkeypatch, dated_log(users=150, rows=2000))
-    assert search.likelihood is None
+    assert not isinstance(search, LikelihoodSearch)
     assert search.for_new_items().links
