@@ -40,7 +40,7 @@ def measure(users: int, items: int, rows: int) -> list[float]:
 
     def add_terms() -> None:
         user_table(EVERY_TERM, history, user_vectors, item_vectors, item_vectors.mean(0))
-        item_table(EVERY_TERM, history, item_vectors)
+        item_table(EVERY_TERM, history, item_vectors, len(item_vectors))
         sparse_term(EVERY_TERM, history, links)
 
     return [history_seconds, link_seconds, timed(add_terms)[1]]

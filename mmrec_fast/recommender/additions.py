@@ -101,7 +101,9 @@ def _placed(scorer: Scorer, ids: list[str], content: Mapping[str, Vectors]) -> R
     vectors = placement.vectors(without_trend(tables.items, run.terms))
     items[rows], known_items[rows] = pad(vectors, (0, run.terms.extra_columns)), True
     if run.terms.extra_columns:
-        items[rows, -1] = unsold_trend(run.terms, items[run.weights["trained_items"], -1])
+        trained = run.weights["trained_items"]
+        is_unsold = known_items.index_fill(0, trained, False)
+        items[is_unsold, -1] = unsold_trend(run.terms, items[trained, -1], int(known_items.sum()))
     sparse = run.score.sparse
     if sparse and sparse.links:
         sparse = sparse._replace(links=sparse.links.with_empty_rows(len(appended)))

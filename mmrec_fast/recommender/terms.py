@@ -20,6 +20,7 @@ TERM_NAMES = ("trend", "popularity", "latest", "links", "repeats")
 _LATEST_DECAY = 0.7  # per step back in a user's history
 _TREND_PRIOR = 5  # buyers, added to the recent and the all-time count
 _REPEAT_GAIN = 10
+_MANY_UNSOLD = 0.25  # per sold item
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,16 @@ def without_trend(table: Tensor, terms: Terms) -> Tensor:
     return table[:, : table.shape[1] - terms.extra_columns]
 
 
-def unsold_trend(terms: Terms, sold: Tensor) -> Tensor:
+def unsold_trend(terms: Terms, sold: Tensor, offered: int) -> Tensor:
     """An unsold item's entry in the trend's column, given the sold items'. After a sale day nearly all
-    of those are negative, and with 0 the unsold items would fill the lists."""
-    return sold.kthvalue(1 + len(sold) // 4).values.clamp_max(terms.unsold_ceiling)
+    of those are negative, and with 0 the unsold items would fill the lists. For the same reason, the
+    ceiling shrinks if many of the `offered` items are unsold."""
+    share = min(1.0, _MANY_UNSOLD * len(sold) / max(1, offered - len(sold)))
+    return sold.kthvalue(1 + len(sold) // 4).values.clamp_max(share * terms.unsold_ceiling)
 
 
-def item_table(terms: Terms, history: History, vectors: Tensor) -> Tensor:
+def item_table(terms: Terms, history: History, vectors: Tensor, offered: int) -> Tensor:
+    """`offered` counts the items that can be recommended, sold or not."""
     if not terms.extra_columns:
         return vectors
     recent, all_time = (
@@ -63,7 +67,7 @@ def item_table(terms: Terms, history: History, vectors: Tensor) -> Tensor:
     scaled = recent * (all_time.sum() / recent.sum())
     ratios = (scaled + _TREND_PRIOR) / (all_time + _TREND_PRIOR)
     column = terms.trend * ratios.log() + terms.popularity * scaled.log1p()
-    column[all_time == 0] = unsold_trend(terms, column[all_time > 0])
+    column[all_time == 0] = unsold_trend(terms, column[all_time > 0], offered)
     return torch.cat([vectors, column[:, None].to(vectors.dtype)], 1)
 
 

@@ -27,7 +27,6 @@ _RIDGE = 1.0  # the penalty, beside a log-likelihood to which each user adds one
 _LEAST_MODEL_WEIGHT = 0.02  # above 0, since the terms' weights are divided by it
 # One item's likes count for at most this share of them all, or for this many users if that is more.
 _MOST_ITEM_SHARE, _MOST_ITEM_USERS = 0.04, 2.0
-_MANY_UNSOLD = 0.25  # per sold item
 
 
 def _without_bursts(shares: Tensor, items: Tensor) -> Tensor:
@@ -80,7 +79,8 @@ class LikelihoodSearch(TermSearch):
             product = history @ links
             return torch.from_numpy(product[:, self.items.numbers.numpy()].toarray()).double()
         no_columns = items[:, :0].double()
-        return self.items.select(item_table(term, self.training_set.view.history, no_columns)).T
+        column = item_table(term, self.training_set.view.history, no_columns, len(self.items))
+        return self.items.select(column).T
 
     def _scores(self, name: str, shapes: Terms) -> Tensor:
         """At a weight of 1. They are kept until the term's own shape changes."""
@@ -120,11 +120,9 @@ class LikelihoodSearch(TermSearch):
 
     def _unsold_ceiling(self, popularity: float) -> float:
         """Popularity often takes over from the model here, and would leave new items far behind all the
-        sold ones. They get up to a slow seller's popularity, and less if they could fill the lists."""
+        sold ones. They get up to a slow seller's popularity."""
         buyers = self.items.select(self.training_set.view.history.buyers(0))
-        unsold = max(1, len(self.training_set.candidates) - len(self.items))
-        share = min(1.0, _MANY_UNSOLD * len(self.items) / unsold)
-        return share * popularity * float(buyers.quantile(0.25).log1p())
+        return popularity * float(buyers.quantile(0.25).log1p())
 
     def _fitted(self, terms: Terms) -> tuple[Terms, float]:
         """Terms of the same shapes with the best weights, and their penalised log-likelihood. A term

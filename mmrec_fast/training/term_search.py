@@ -134,7 +134,7 @@ class TermSearch:
         def objective(terms: Terms) -> float:
             metrics = evaluator(
                 user_table(terms, own_history, vectors, items, self.item_mean),
-                item_table(terms, history, items),
+                item_table(terms, history, items, len(self.training_set.candidates)),
                 [20],
                 sparse_term(terms, own_history, self.training_set.links(terms, self.settings)),
             )["valid"]

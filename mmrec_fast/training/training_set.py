@@ -143,7 +143,7 @@ class TrainingSet:
         history, item_mean = self.view.history, self.view.items.select(tables.items).mean(0)
         users = user_table(terms, history, tables.users, tables.items, item_mean)
         users[~tables.known_users] = 0
-        items = item_table(terms, history, tables.items)
+        items = item_table(terms, history, tables.items, len(self.candidates))
         items[~tables.known_items] = 0
         tables = tables._replace(users=users, items=items)
         return Score(tables, sparse_term(terms, history, self.links(terms, settings)))

@@ -118,25 +118,32 @@ def test_one_items_burst_counts_for_little():
     assert float(shares[100:].sum()) == pytest.approx(8)
 
 
-@pytest.mark.parametrize(("unsold", "share"), [(5, 1), (100, 0.25)])
-def test_new_items_get_a_slow_sellers_popularity_unless_they_are_many(unsold, share, tmp_path):
+@pytest.mark.parametrize("way", ["with the first job", "by add_items", "with a nightly job"])
+@pytest.mark.parametrize(("unsold", "share"), [(10, 1), (200, 0.125)])
+def test_new_items_get_a_slow_sellers_popularity_unless_they_are_many(unsold, share, way, tmp_path):
     generator = np.random.default_rng(0)
     sales = 1 + np.arange(100) ** 2 / 1000
     items = generator.choice(100, 4000, p=sales / sales.sum())
     log = pd.DataFrame({"user": generator.integers(400, size=4000), "item": items})
-    features = {"text": (range(100 + unsold), generator.normal(size=(100 + unsold, 4)))}
-    data = mf.load_dataset(log.assign(time=range(4000)), features=features)
-    mf.fit("bpr", data, epochs=1, width=4, time_terms=True, refit=False, out=tmp_path / "run")
-    rec = mf.load(tmp_path / "run")
-    terms, slow_seller = rec.run.terms, np.quantile(data.train[1].bincount(), 0.25)
-    assert terms.popularity
-    expected = share * terms.popularity * np.log1p(slow_seller)
-    assert terms.unsold_ceiling == pytest.approx(expected, rel=0.02)
+    vectors = generator.normal(size=(100 + unsold, 4))
 
-    rec.add_items("new", {"text": [[1, 2, 3, 4]]})
-    sold, new = rec.item_embeddings[:, -1].split([100, unsold + 1])
-    assert new.eq(new[0]).all()
-    assert 0 < new[0] < sold.median()
+    def data(count):
+        features = {"text": (range(count), vectors[:count])}
+        return mf.load_dataset(log.assign(time=range(4000)), features=features)
+
+    first = data(100 + unsold if way == "with the first job" else 105)
+    mf.fit("bpr", first, epochs=1, width=4, time_terms=True, out=tmp_path / "run")
+    rec = mf.load(tmp_path / "run")
+    if way == "by add_items":
+        rec.add_items(range(105, 100 + unsold), {"text": vectors[105:]})
+    elif way == "with a nightly job":
+        rec = mf.fit("bpr", data(100 + unsold), start_from=rec)
+
+    popularity, slow_seller = rec.run.terms.popularity, np.quantile(first.train[1].bincount(), 0.25)
+    assert popularity
+    sold, new = rec.item_embeddings[:, -1].split([100, unsold])
+    expected = min(share * popularity * np.log1p(slow_seller), float(sold.kthvalue(26).values))
+    assert new.tolist() == pytest.approx([expected] * unsold, rel=0.02)
 
 
 def test_a_large_catalogue_gets_no_matrix_of_scores(monkeypatch):
