@@ -118,6 +118,8 @@ class Pairs:
             liked = liked & ~(self.latest_ratings(positive)[0] < threshold)
         if rows.quantities is not None:
             liked = liked & self._kept(rows.quantities, known)
+            if rows.ratings is not None:  # a row that buys nothing can still hold a low rating
+                liked = liked & ~(self.latest_ratings(known)[0] < threshold)
         return liked
 
     def _kept(self, quantities: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -126,8 +128,12 @@ class Pairs:
         if self.rows.browsed is not None:
             trades = known & (~self.rows.browsed | (quantities < 0))
         returns, returns_all = trades & (quantities < 0), trades & (quantities == -np.inf)
-        bought_again = self._latest(trades & self.rows.is_positive()) > self._latest(returns)
-        counted = trades & np.isfinite(quantities)
+        purchases = trades & self.rows.is_positive()
+        bought_again = self._latest(purchases) > self._latest(returns)
+        # A return that precedes every purchase is of something that was bought before the log began.
+        first_purchases = self.reduce(np.minimum, np.where(purchases, self.times, np.inf))
+        is_early = self.times < self.for_each_row(first_purchases)
+        counted = trades & np.isfinite(quantities) & ~is_early
         if returns_all.any():
             is_later = self.times > self.for_each_row(self._latest(returns_all))
             counted &= is_later | ~self.for_each_row(self.reduce(np.logical_or, returns_all))

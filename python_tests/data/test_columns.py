@@ -206,6 +206,10 @@ def test_amazons_reviews(tmp_path):
         ("date,created_at", lambda u, i, d: f"{day(d // 10)},{NEW_YEAR + d}"),
         ("order_date,ship_date", lambda u, i, d: f"{day(d)},{day(d + u % 4)}"),
         ("event_ts", lambda u, i, d: NEW_YEAR + d),
+        ("date", lambda u, i, d: day(9 * d, "%y%m%d")),
+        ("date", lambda u, i, d: day(31 * d - 5000, "%Y%m")),
+        ("date", lambda u, i, d: 41_180 + d),  # a spreadsheet's days, which also read as 4/11/80
+        ("date", lambda u, i, d: 41_980 + d),
     ],
 )
 def test_the_date_column_is_found(tmp_path, header, cells):
@@ -225,6 +229,10 @@ def test_the_date_column_is_found(tmp_path, header, cells):
             {"time_column": "date"},
         ),
         ("date", lambda d: int(day(d, "%d%m%Y")), "sort wrongly", {"date_format": "%d%m%Y"}),
+        *(
+            ("date", lambda d, f=f: int(day(31 * d - 99, f)), "sort wrongly", {"date_format": f})
+            for f in ("%d%m%y", "%m%d%y", "%m%Y", "%d%m%Y%H%M", "%d%m%Y%H%M%S")
+        ),
         ("date", lambda d: day(31 * d, "%m.%Y"), "sort wrongly", {"date_format": "%m.%Y"}),
         ("date", lambda d: day(d, "%y/%m/%d"), "year first or last", {"date_format": "%y/%m/%d"}),
         ("time", lambda d: (NEW_YEAR + d) * 1000 ** (d % 2), "more than one unit", None),
@@ -252,3 +260,19 @@ def test_python_is_told_keywords_and_the_command_line_flags(tmp_path, capsys):
     with pytest.raises(ValueError, match='pass rating_column="none"'):
         mf.load_dataset(log)
     assert "pass --rating-column none" in run(capsys, "train", log, "--out", tmp_path / "run")[2]
+
+
+@pytest.mark.parametrize(
+    ("role", "names", "kept", "returned"),
+    [
+        ("event", ["event", "status"], ["purchase", "ok"], ["purchase", "Refunded"]),
+        ("quantity", ["quantity", "units"], [1, 12], [1, -12]),
+    ],
+)
+def test_a_return_that_only_a_second_column_shows_is_not_missed(role, names, kept, returned):
+    rows = [("a", "x", *kept), ("b", "y", *kept), ("b", "x", *returned)]
+    log = pd.DataFrame(rows, columns=["user", "item", *names])
+    assert likes(mf.load_dataset(log[:2])) == {("a", "x"), ("b", "y")}
+    with pytest.raises(ValueError, match=f"only the second shows.*{role}_column"):
+        mf.load_dataset(log)
+    assert likes(mf.load_dataset(log, **{f"{role}_column": names[1]})) == {("a", "x"), ("b", "y")}

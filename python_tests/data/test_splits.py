@@ -226,9 +226,19 @@ def test_a_mark_that_could_be_either_is_refused_where_it_matters(cell):
         ([("purchase", None), ("refund", None), ("one_click_order", None)], True),
         ([("purchase", 9), ("refund", None), ("purchase", 5), ("refund", 1)], True),
         ([("purchase", 9), ("refund", None), ("purchase", 5), ("refund", 5)], False),
+        ([("refund", 5), ("purchase", 3), ("refund", 1)], True),
+        ([("refund", 5), ("purchase", 3), ("refund", 3)], False),
     ],
 )
 def test_only_a_purchase_makes_up_for_a_return(events, is_like):
     rows = [(1, "it", *event, day) for day, event in enumerate(events)]
     data = load([*rows, (1, "other", "purchase", 1, 0)], "event", "quantity", "time", split="last")
+    assert named_splits(data)["seen"] == (set() if is_like else {("1", "it")})
+
+
+@pytest.mark.parametrize("quantity", [0, -1])
+@pytest.mark.parametrize(("rating", "is_like"), [(1, False), (5, True), (None, True)])
+def test_a_low_rating_counts_in_a_row_that_buys_nothing(quantity, rating, is_like):
+    rows = [(1, "it", 2, None, 0), (1, "it", quantity, rating, 1), (1, "other", 1, 4, 0)]
+    data = load(rows, "quantity", "rating", "time", min_rating=3)
     assert named_splits(data)["seen"] == (set() if is_like else {("1", "it")})

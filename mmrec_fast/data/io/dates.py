@@ -1,5 +1,7 @@
 """Dates as people write them. Only their order matters, so numbers of any one unit stay as they are."""
 
+import re
+
 import numpy as np
 from duckdb import DuckDBPyConnection, Error
 
@@ -32,11 +34,17 @@ LIKE_A_DATE = (
     r"|[A-Za-z]{3,9} \d+,? \d{4})([ T,]|$)"
 )
 # Numbers that are really dates, and would sort wrongly by value: each with its likely format.
+_YEAR_LAST = r"[0-3]?\d[0-3]\d(19[7-9]\d|20[0-9]\d)"
 _DATES_AS_NUMBERS = {
-    r"[0-3]?\d[0-3]\d(19[7-9]\d|20[0-9]\d)": "%d%m%Y",
+    _YEAR_LAST: "%d%m%Y",
+    _YEAR_LAST + r"[0-2]\d[0-5]\d": "%d%m%Y%H%M",
+    _YEAR_LAST + r"[0-2]\d[0-5]\d[0-5]\d": "%d%m%Y%H%M%S",
     r"(0?[1-9]|1[0-2])[.,](19|20)\d\d": "%m.%Y",
     r"(19|20)\d\d[.,](0?[1-9]|1[0-2])": "%Y.%m",
 }
+# Day numbers and counters can look like these too, but would span many decades if they were read so.
+_SHORT_DATES_AS_NUMBERS = ("%d%m%y", "%m%d%y", "%m%Y")
+_LONGEST_LOG_SECONDS = 25 * 365 * 86_400
 _YEAR_FIRST = ("%y/%m/%d", "%y-%m-%d", "%y.%m.%d")
 
 
@@ -45,6 +53,23 @@ def _spelt(days: tuple[str, ...]) -> str:
     # %Y would also read the "15" of 15/03/24, as a year, which the last test turns down.
     parsed = f"epoch(try_strptime(replace(time, ',', ''), {formats}))"
     return f"coalesce({_ISO}, list_filter([{parsed}], lambda t: t > -1e10)[1])"
+
+
+def _in_format(date_format: str) -> str:
+    text = "time"
+    if re.fullmatch("%[dmy](%[dmyYHMS])+", date_format):  # as a number, 010224 loses its first zero
+        digits = len(date_format) + 2 * date_format.count("%Y")
+        text = f"lpad(time, greatest({digits}, length(time))::INT, '0')"
+    escaped = date_format.replace("'", "''")
+    return f"epoch(try_strptime({text}, '{escaped}'))"
+
+
+def has_falls(db: DuckDBPyConnection, pairs: str) -> bool:
+    """Whether `b` ever falls as `a` rises, in the rows of a query that has those two columns."""
+    falls = f"""SELECT count(*) FROM (
+        SELECT b < lag(b) OVER (ORDER BY a, b) AS falls FROM ({pairs}) WHERE a + b IS NOT NULL
+    ) WHERE falls"""
+    return db.execute(falls).fetchall()[0][0] > 0
 
 
 class _Column:
@@ -57,6 +82,9 @@ class _Column:
     def first(self, condition: str) -> str | None:
         row = self.db.execute(f"SELECT time {self.rows} AND {condition} LIMIT 1").fetchone()
         return row[0] if row else None
+
+    def all_match(self, pattern: str) -> bool:
+        return self.first(f"NOT regexp_full_match(time, '{pattern}')") is None
 
     def first_unread(self, reading: str) -> str | None:
         return self.first(f"NOT coalesce(isfinite({reading}), false)")
@@ -74,13 +102,33 @@ def _ask_for_format(label: str, cause: str, example: str) -> ValueError:
     )
 
 
-def _require_plain_numbers(column: _Column, label: str) -> None:
+def _likely_format(column: _Column) -> str | None:
+    """Of a column of numbers, if they seem to be dates whose order is not that of the numbers."""
     for pattern, date_format in _DATES_AS_NUMBERS.items():
-        if column.first(f"NOT regexp_full_match(time, '{pattern}')") is None:
-            cause = (
-                f"dates such as {quoted(column.first('true') or '')} would sort wrongly as numbers"
+        if column.all_match(pattern):
+            return date_format
+    if not column.all_match(r"\d{5,6}"):
+        return None
+    longest, year_first = float(_LONGEST_LOG_SECONDS), _in_format("%y%m%d")
+    if column.first_unread(year_first) is None:  # which sorts rightly
+        longest = min(longest, column.span(year_first))
+    for date_format in _SHORT_DATES_AS_NUMBERS:
+        reading = _in_format(date_format)
+        if (
+            column.first_unread(reading) is None
+            and column.span(reading) < longest
+            and has_falls(
+                column.db, f"SELECT DISTINCT {_NUMBER} AS a, {reading} AS b {column.rows}"
             )
-            raise _ask_for_format(label, cause, date_format)
+        ):
+            return date_format
+    return None
+
+
+def _require_plain_numbers(column: _Column, label: str) -> None:
+    if date_format := _likely_format(column):
+        cause = f"dates such as {quoted(column.first('true') or '')} would sort wrongly as numbers"
+        raise _ask_for_format(label, cause, date_format)
 
 
 def _guess_reading(column: _Column, label: str) -> str:
@@ -113,14 +161,7 @@ def _guess_reading(column: _Column, label: str) -> str:
 
 
 def _reading_of_format(column: _Column, label: str, date_format: str) -> str:
-    escaped = date_format.replace("'", "''")
-    # As a number, 01022024 has lost its first zero.
-    text = (
-        "lpad(time, greatest(8, length(time))::INT, '0')"
-        if date_format in ("%d%m%Y", "%m%d%Y")
-        else "time"
-    )
-    reading = f"coalesce(epoch(try_strptime({text}, '{escaped}')), {_ISO})"
+    reading = f"coalesce({_in_format(date_format)}, {_ISO})"
     try:
         unread = column.first_unread(reading)
     except Error as error:

@@ -28,6 +28,10 @@ _BROWSING = re.compile(
 _REMOVALS = re.compile("removed?(from.*)?")
 
 
+def is_return(event: str) -> bool:
+    return _RETURNS.fullmatch(columns.key(event)) is not None
+
+
 def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str, float]:
     """For each event as it is spelt in the log: negative for a return, and 0 if it counts for nothing."""
     counts = reader.db.execute(
@@ -38,7 +42,7 @@ def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str
     for event, count in counts:
         key = columns.key(event)
         weights[event] = given.get(
-            key, -1 if _RETURNS.fullmatch(key) else 0 if _REMOVALS.fullmatch(key) else 1
+            key, -1 if is_return(event) else 0 if _REMOVALS.fullmatch(key) else 1
         )
         if key not in given and weights[event] > 0:
             unlisted.append((event, count))

@@ -8,7 +8,8 @@ from typing import Any
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.ids import canonical_id
 from mmrec_fast.data.io import columns
-from mmrec_fast.data.io.dates import LIKE_A_DATE, date_reading
+from mmrec_fast.data.io.dates import LIKE_A_DATE, date_reading, has_falls
+from mmrec_fast.data.io.events import is_return
 from mmrec_fast.data.io.items import item_ids_in
 from mmrec_fast.data.io.tables import Reader, Table, quoted
 from mmrec_fast.data.options import DataOptions
@@ -71,6 +72,24 @@ def _sole_column(reader: Reader, table: Table, role: str, rivals: list[int]) -> 
     )
     if differ and reader.value(f"SELECT count(*) FROM {table.relation} WHERE {differ}"):
         raise _ambiguous(table, role, rivals)
+    return next(iter(rivals), None)
+
+
+def _column_with_returns(reader: Reader, table: Table, role: str, rivals: list[int]) -> int | None:
+    """The first of several columns of events or quantities will do, unless it misses a return."""
+
+    def mark(column: int) -> str:
+        return table.text(column) if role == "event" else f"left({table.text(column)}, 1)"
+
+    def shows_return(cell: str | None) -> bool:
+        return is_return(cell or "") if role == "event" else cell == "-"
+
+    for other in rivals[1:]:
+        query = f"SELECT DISTINCT {mark(rivals[0])}, {mark(other)} FROM {table.relation}"
+        cells = reader.db.execute(query).fetchall()
+        if any(shows_return(second) and not shows_return(first) for first, second in cells):
+            reason = ", and only the second shows some of the returns"
+            raise _ambiguous(table, role, [rivals[0], other], reason)
     return next(iter(rivals), None)
 
 
@@ -142,13 +161,10 @@ def _same_order(reader: Reader, table: Table, fine: int, coarse: int, options: D
         )
     except ValueError:
         return False
-    falls = f"""WITH texts AS (SELECT DISTINCT {cells[0]} AS time, {cells[1]} AS other FROM {table.relation}),
-        halfway AS (SELECT {first} AS a, other FROM texts),
-        dates AS (SELECT a, {second} AS b FROM (SELECT a, other AS time FROM halfway))
-        SELECT count(*) FROM (
-            SELECT b < lag(b) OVER (ORDER BY a, b) AS falls FROM dates WHERE a + b IS NOT NULL
-        ) WHERE falls"""
-    return not reader.value(falls)
+    dates = f"""WITH texts AS (SELECT DISTINCT {cells[0]} AS time, {cells[1]} AS other FROM {table.relation}),
+        halfway AS (SELECT {first} AS a, other FROM texts)
+        SELECT a, {second} AS b FROM (SELECT a, other AS time FROM halfway)"""
+    return not has_falls(reader.db, dates)
 
 
 def _by_position(reader: Reader, table: Table, taken: Collection[int]) -> dict[str, int]:
@@ -216,7 +232,8 @@ def find_roles(
         elif role == "weight":
             column = None
         else:
-            column = next(iter(free(columns.EVENT if role == "event" else columns.QUANTITY)), None)
+            rivals = free(columns.EVENT if role == "event" else columns.QUANTITY)
+            column = _column_with_returns(reader, table, role, rivals)
         if column is not None:
             roles[role] = column
     return {role: roles[role] for role in columns.ROLES if role in roles}
