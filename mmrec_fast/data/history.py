@@ -88,6 +88,7 @@ class History:
     steps_back: Tensor  # per pair: 0 for the user's latest
     event_pairs: Tensor  # per event: the position of its pair
     event_ages: Tensor
+    event_weights: Tensor | None = None
     user_shares: Tensor | None = None  # per user: what each event counts for in ages and trends
 
     @classmethod
@@ -109,13 +110,13 @@ class History:
             chosen &= _precedes_held_out(data)
         if rows.splits is not None:
             chosen &= rows.splits == TRAIN
-        places = places[chosen]
+        places, given = places[chosen], None
         if rows.weights is not None:
             given = torch.from_numpy(rows.weights[chosen])
             weights = torch.ones(len(keys)).scatter_reduce_(
                 0, places, given, "amax", include_self=False
             )
-            history = replace(history, weights=weights)
+            history = replace(history, weights=weights, event_weights=weights)
         if not data.is_dated or rows.times is None:
             return history
         ranks = torch.from_numpy(rows.times[chosen]).unique(return_inverse=True)[1]
@@ -131,6 +132,7 @@ class History:
             steps_back=_steps_back(pairs[0], ages),
             event_pairs=places,
             event_ages=event_ages,
+            event_weights=given,
             user_shares=user_shares.float(),
         )
 
@@ -145,7 +147,8 @@ class History:
         steps_back = ages.scatter_reduce(0, places, steps.float(), "amin", include_self=False)
         pairs = torch.stack([keys // shape[1], keys % shape[1]])
         weights = torch.full_like(ages, weight)
-        return cls(shape, pairs, True, weights, ages, steps_back, places, torch.zeros(len(users)))
+        per_event = (places, torch.zeros(len(users)), weights[places])
+        return cls(shape, pairs, True, weights, ages, steps_back, *per_event)
 
     def of_users(self, users: IndexMap) -> Self:
         """With only these users, numbered by their positions."""
@@ -160,6 +163,7 @@ class History:
             steps_back=kept.select(self.steps_back),
             event_pairs=places[places >= 0],
             event_ages=self.event_ages[places >= 0],
+            event_weights=None if self.event_weights is None else self.event_weights[places >= 0],
             user_shares=None if self.user_shares is None else users.select(self.user_shares),
         )
 
@@ -179,9 +183,11 @@ class History:
         return self.pairs[1].bincount(weights.double(), self.shape[1])
 
     def fading_counts(self, half_life: float) -> Tensor:
-        """As `faded`, but summed over all of each pair's events."""
-        counts = self.event_pairs.bincount(_fade(self.event_ages, half_life), self.pairs.shape[1])
-        return self.weighted(counts)
+        """As `faded`, but summed over all of each pair's events, each with its own weight."""
+        counts = _fade(self.event_ages, half_life)
+        if self.event_weights is not None:
+            counts *= self.event_weights
+        return self.event_pairs.bincount(counts, self.pairs.shape[1])
 
 
 def _fade(ages: Tensor, half_life: float) -> Tensor:

@@ -102,3 +102,11 @@ def test_the_flags(tmp_path, capsys):
     ]
     assert run(capsys, "train", tmp_path / "log.csv", "--out", tmp_path / "run", *flags)[0] == 0
     assert mf.load(tmp_path / "run").recommend(1, include_seen=True).items == [["bought", "looked"]]
+
+
+def test_a_view_before_a_purchase_is_a_repeat_of_its_own_weight():
+    events = [("a", "view")] * 5 + [("a", "purchase")] + [("b", "purchase")] * 3
+    log = pd.DataFrame(events, columns=["item", "event"])
+    log = log.assign(user="u", time=range(9), split="train")
+    history = History.of(mf.load_dataset(log, events={"purchase": 4, "view": 1}))
+    assert history.fading_counts(0).tolist() == [9, 12]
