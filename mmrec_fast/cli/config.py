@@ -64,6 +64,8 @@ def apply_config(context: typer.Context, file: Path | None) -> Path | None:
             settings |= value
         elif (flag := flags.get(name)) is None:
             settings[name] = value
+        elif name == "seeds" and isinstance(value, list):  # without a comma, one seed is a count
+            defaults[name] = _text(value) + ","
         elif not (flag.multiple or flag.nargs == -1):
             defaults[str(flag.name)] = _text(value)
         elif isinstance(value, dict):

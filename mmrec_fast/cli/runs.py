@@ -216,6 +216,8 @@ def evaluate(
 ) -> None:
     """Compute a saved run's metrics."""
     keywords = o.data_keywords(locals())
+    if data is None and DataOptions(**keywords) != DataOptions():
+        raise ValueError("the flags that say how to read a log need one. Give it with --data.")
     rec = mf.load(run)
     results = mf.evaluate(rec, data, k or (), include_seen=include_seen, **keywords)
     if as_json:

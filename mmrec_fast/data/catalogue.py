@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.ids import value_key
 
@@ -83,6 +84,10 @@ class Catalogue:
 
     columns: Mapping[str, Column] = field(default_factory=dict)
     pictures: Pictures = field(default_factory=Pictures)
+
+    def columns_digest(self) -> str:
+        columns = sorted(self.columns.items())
+        return digest(*(x for name, c in columns for x in (name, c.separator, c.values, c.pairs)))
 
     def column_named(self, name: str) -> str:
         """The kept column's own spelling of a name."""

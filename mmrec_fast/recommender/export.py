@@ -119,6 +119,8 @@ def export_top(request: Request, file: str | os.PathLike, overwrite: bool) -> No
         query = f"""SELECT {_cell("users.id", path)} AS "user", rank, {_cell("items.id", path)} AS item,
             {title} score, popular FROM top JOIN users USING (u) JOIN items USING (i) ORDER BY u, rank"""
         _write(db, query, path)
+        if not reader.value("SELECT count(*) FROM top"):
+            log.warning("%s has no rows, since no item is left to offer. Check the filters.", path)
         if path.suffix.lower() == ".csv":
             users, items = (
                 db.execute(f"SELECT DISTINCT {c} FROM top").fetchnumpy()[c] for c in "ui"

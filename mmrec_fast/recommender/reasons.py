@@ -41,6 +41,8 @@ def reasons(scorer: Scorer, liked: Tensor, disliked: Tensor, items: Tensor) -> l
     """
     if not len(items):
         return []
+    if not (scorer.has_item_vectors or scorer.run.score.sparse):  # all users get the same order
+        return [[] for _ in items]
     suspects = _suspects(scorer, liked, items)
     left_out = torch.cat([suspects.new_full((1,), -1), suspects])
     blocks = left_out.split(1 + _LIKES_AT_ONCE // (1 + len(liked) + len(disliked)))

@@ -110,12 +110,13 @@ class Scorer:
         return normalize(self._item_vectors)
 
     @cached_property
-    def _has_item_vectors(self) -> bool:
-        return bool(self._item_vectors.any())
+    def has_item_vectors(self) -> bool:
+        """A single column only orders the items, as popularity's does."""
+        return self._item_vectors.shape[1] > 1 and bool(self._item_vectors.any())
 
     def require_item_vectors(self) -> None:
         self.run.require_tables()
-        if not self._has_item_vectors:
+        if not self.has_item_vectors:
             raise ValueError(f"a {self.run.model} model has no item vectors to compare")
 
     def has_vector(self, item: str) -> bool:

@@ -109,6 +109,7 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
         "encoders": encoders,
         "item_id": data.options.item_id,
         "title": data.options.title,
+        "kept_columns": data.catalogue.columns_digest(),
         "log": data.options.log_reading(),
         "lowest_like": lowest_like(data),
         "last_date": data.last_date,

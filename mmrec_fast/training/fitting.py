@@ -121,7 +121,7 @@ def fit(
             out is not None
             and finished
             and resume
-            and _is_finished(finished, checkpoint, out, overwrite)
+            and _is_finished(finished, job, checkpoint, out, overwrite)
         ):
             return load(out)
         if resume:
@@ -130,10 +130,18 @@ def fit(
 
 
 def _is_finished(
-    manifest: dict[str, Any], checkpoint: Checkpoint, out: str | os.PathLike, overwrite: bool
+    manifest: dict[str, Any],
+    job: Job,
+    checkpoint: Checkpoint,
+    out: str | os.PathLike,
+    overwrite: bool,
 ) -> bool:
     """Whether the run in `out` is this job's. Another job's run is an error without `overwrite`."""
-    if other := differences(manifest, checkpoint.description):
+    other = differences(manifest, checkpoint.description)
+    # Training does not read the kept columns, so a checkpoint suits any. A finished run has its own.
+    if manifest["source"].get("kept_columns") not in (None, job.data.catalogue.columns_digest()):
+        other = other or "other kept columns, or other values in them"
+    if other:
         if overwrite:
             return False
         raise FileExistsError(

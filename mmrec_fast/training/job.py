@@ -93,9 +93,10 @@ class Job:
     ) -> Self:
         model_type, model = model_named(model), name_of(model)
         if getattr(model_type, "needs_dates", False) and not data.is_dated:
-            raise ValueError(
-                f"{model} needs dates, and a split by them. Name their column with {option('time_column')}."
-            )
+            cure = f"Name their column with {option('time_column')}"
+            if data.last_date is not None:
+                cure = f"Pass {option('split', 'time')}"
+            raise ValueError(f"{model} needs dates, and a split by them. {cure}.")
         if data.protocol != "top-k" and (settings.time_terms or settings.half_life != 0):
             raise ValueError("time_terms and half_life are for the top-k protocol")
         if not data.is_dated or not issubclass(model_type, Ranker):

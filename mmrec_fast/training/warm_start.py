@@ -157,6 +157,10 @@ def _warn_of_lost_options(start: Run, data: Dataset) -> None:
     lost = [name for name in start.source.get("log", ()) if name not in data.options.log_reading()]
     if start.source["min_rating"] not in (None, data.min_rating):
         lost.append("min_rating")
+    for name, earlier in start.source["encoders"].items():
+        encoder = data.modalities[name].encoder if name in data.modalities else None
+        if encoder and encoder["name"] != earlier["name"]:
+            lost.append(f"{name}_encoder")
     if start.titles and not data.titles:
         lost.append("items")
     if start.catalogue.columns.keys() - data.catalogue.columns.keys():

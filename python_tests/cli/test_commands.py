@@ -209,3 +209,17 @@ def test_add_items_reads_the_columns_that_training_named(capsys, tmp_path):
     )
     assert "Added 2 items" in run(capsys, "add-items", folder, *catalogue(10, "New"), "--update")[1]
     assert mf.load(folder).titles == {str(200 + n): f"New {n}" for n in range(10)}
+
+
+def test_one_seed_in_a_configs_list_is_no_count(shop_files, tmp_path, capsys):
+    (tmp_path / "study.yaml").write_text("model: popularity\nseeds: [4]\n")
+    flags = ("--config", tmp_path / "study.yaml", "--out", tmp_path / "study")
+    status, output, _ = run(capsys, "compare", shop_files / "orders.csv", *flags)
+    assert status == 0
+    assert "of 1 seed" in output
+
+
+def test_flags_for_a_log_need_a_log(tmp_path, capsys):
+    status, _, error = run(capsys, "evaluate", tmp_path, "--min-rating", 3)
+    assert status == 1
+    assert "--data" in error

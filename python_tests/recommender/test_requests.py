@@ -4,6 +4,7 @@ import io
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -333,3 +334,30 @@ def test_a_run_keeps_small_copies_of_its_pictures(tmp_path):
     pictures = Pictures().updated(first).updated({0: thumbnails(paths)[4]})
     assert [image.open(io.BytesIO(pictures.file(n))).size for n in (0, 4)] == [(20, 30), (96, 48)]
     assert pictures.file(1) == pictures.file(9) == b""
+
+
+def test_resume_does_not_keep_a_finished_runs_outdated_columns(tmp_path):
+    def fit(stock, **keywords):
+        items = pd.DataFrame({"item": range(50), "stock": stock})
+        data = mf.load_dataset(dated_log(), items=items, keep_column="stock")
+        rec = mf.fit("popularity", data, out=tmp_path / "run", resume=True, **keywords)
+        return rec.recommend(rec.user_ids[0], 3, filter={"stock": "yes"}).items[0]
+
+    assert fit("yes") == fit("yes") != []
+    with pytest.raises(FileExistsError, match="kept columns"):
+        fit("no")
+    assert fit("no", overwrite=True) == []
+
+
+def test_popularity_has_no_similar_items_and_no_reasons():
+    rec = mf.fit("popularity", dated_log())
+    with pytest.raises(ValueError, match="no item vectors"):
+        rec.similar(rec.item_ids[0])
+    assert rec.recommend(rec.user_ids[0], 2, explain=True).because == [[[], []]]
+
+
+def test_an_export_of_no_rows_warns(rec, tmp_path, warned):
+    rec.export(tmp_path / "some.csv")
+    assert "no rows" not in warned()
+    rec.export(tmp_path / "none.csv", allow=[])
+    assert "none.csv has no rows" in warned()

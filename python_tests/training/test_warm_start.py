@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -100,3 +102,17 @@ def test_a_preset_changes_the_earlier_settings(nights):
     rec = mf.fit("smoothgcn", log, start_from=rec, preset="default")
     assert (rec.settings["time_terms"], rec.settings["width"]) == (True, 16)
     assert rec.settings["table_decay"] > 0
+
+
+def test_another_encoder_is_named(warned):
+    data = mf.load_dataset(dated_log(), features={"text": (range(9), torch.eye(9).numpy())})
+
+    def encoded_by(name):
+        text = replace(data.modalities["text"], encoder={"name": name, "columns": ["text"]})
+        return replace(data, modalities={"text": text})
+
+    first = mf.fit("vbpr", encoded_by("one"), epochs=1, table_decay=1)
+    mf.fit("vbpr", encoded_by("one"), start_from=first)
+    assert "encoder" not in warned()
+    mf.fit("vbpr", encoded_by("other"), start_from=first)
+    assert "`text_encoder`" in warned()
