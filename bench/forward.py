@@ -7,8 +7,11 @@ new pairs. "With repeats" masks nothing and counts every pair. `als` is implicit
 `--users N` makes a small shop of the log: each seed draws that many users, and all the models get the
 same draws.
 
-`--nightly` fits the default model to the past without its last day, and starts a second job on the
-whole past from that run. Its recall is to be read beside that of `smoothgcn`, which is a fresh job.
+`--text COLUMN` gives the items a text: the first that this column of a CSV log has for each.
+
+`--nightly N` fits the default model to the past without its last N days. It then adds one day at a
+time, with a job that starts from the run before. The last one's recall is to be read beside that of
+`smoothgcn`, which is a fresh job.
 """
 
 import argparse
@@ -18,9 +21,11 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import torch
 
 import mmrec_fast as mf
+from mmrec_fast.data.dataset import Modality
 from mmrec_fast.data.load import load_unsplit
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.data.splits import merge_splits, split_dataset
@@ -34,6 +39,24 @@ SEEDED = ("smoothgcn", "als")
 PAST_SHARE = 0.9
 DAY = 86_400
 ALS_GRID = [(factors, ridge) for factors in (32, 128) for ridge in (3, 30, 100)]
+
+
+def read(path: str, text: str | None) -> mf.Dataset:
+    whole = load_unsplit(path, DataOptions())
+    if text is None:
+        return whole
+    item = whole.interactions.item_heading
+    texts = pd.read_csv(path, dtype=str).groupby(item, as_index=False)[text].first()
+    return load_unsplit(path, DataOptions(items=texts, text=text))
+
+
+def with_items(whole: mf.Dataset, item_ids: list[str]) -> mf.Dataset:
+    rows = torch.from_numpy(pd.Index(whole.item_ids).get_indexer(item_ids))
+    modalities = {
+        name: Modality(name, modality.features[rows], present=modality.present_mask()[rows])
+        for name, modality in whole.modalities.items()
+    }
+    return replace(whole, item_ids=item_ids, modalities=modalities, titles={})
 
 
 def with_some_users(whole: mf.Dataset, count: int, seed: int) -> mf.Dataset:
@@ -52,7 +75,7 @@ def cut(
     user_ids, item_ids = past.active_ids()
     future = rows.take((rows.times >= date) & rows.is_positive()).numbered_by(user_ids, item_ids)
     future = replace(future.take((future.users >= 0) & (future.items >= 0)), times=None)
-    known = replace(whole, user_ids=user_ids, item_ids=item_ids)
+    known = replace(with_items(whole, item_ids), user_ids=user_ids)
     return tuple(
         split_dataset(replace(known, interactions=part), "top-k")
         for part in (past.numbered_by(user_ids, item_ids), future)
@@ -91,22 +114,24 @@ def measure(model: str, past: mf.Dataset, future: mf.Dataset, seed: int) -> list
     return [*recalls(rec, future), seconds]
 
 
-def nightly(yesterday: mf.Dataset, today: mf.Dataset, future: mf.Dataset, seed: int) -> str:
-    started = time.process_time()
-    first = mf.fit("smoothgcn", yesterday, seed=seed)
-    between = time.process_time()
-    second = mf.fit("smoothgcn", today, seed=seed, start_from=first)
-    share = (time.process_time() - between) / (between - started)
-    _, *rows = np.intersect1d(first.run.item_ids, second.run.item_ids, return_indices=True)
+def nightly(shop: mf.Dataset, nights: int, seed: int) -> str:
+    before, latest, seconds = None, None, []
+    for days_left in range(nights, -1, -1):
+        past, future = cut(shop, PAST_SHARE, seconds_earlier=days_left * DAY)
+        started = time.process_time()
+        before, latest = latest, mf.fit("smoothgcn", past, seed=seed, start_from=latest)
+        seconds.append(time.process_time() - started)
+    share = seconds[-1] / seconds[0]
+    _, *rows = np.intersect1d(before.run.item_ids, latest.run.item_ids, return_indices=True)
     vectors = (
         without_trend(run.tables.items, run.terms)[own]
-        for run, own in zip((first.run, second.run), rows, strict=True)
+        for run, own in zip((before.run, latest.run), rows, strict=True)
     )
     cosine = torch.cosine_similarity(*vectors).mean()
-    new, repeats = recalls(second, future)
+    new, repeats = recalls(latest, future)
     return (
         f"seed {seed}: Recall@20 {new:.4f} new and {repeats:.4f} with repeats, in {share:.2f} of the "
-        f"first job's processor time, with a mean cosine of {cosine:.3f} between the item vectors"
+        f"first job's processor time, with a mean cosine of {cosine:.3f} between two nights' item vectors"
     )
 
 
@@ -116,17 +141,17 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", default=MODELS, help="NAME or NAME:SETTING=VALUE")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--users", type=int)
-    parser.add_argument("--nightly", action="store_true")
+    parser.add_argument("--text", metavar="COLUMN")
+    parser.add_argument("--nightly", type=int, metavar="N")
     options = parser.parse_args()
-    log = load_unsplit(options.log, DataOptions())
+    log = read(options.log, options.text)
     shops = [
         with_some_users(log, options.users, seed) if options.users else log
         for seed in range(options.seeds)
     ]
     if options.nightly:
         for seed, shop in enumerate(shops):
-            yesterday, _ = cut(shop, PAST_SHARE, seconds_earlier=DAY)
-            print(nightly(yesterday, *cut(shop, PAST_SHARE), seed), flush=True)
+            print(nightly(shop, options.nightly, seed), flush=True)
         raise SystemExit
     print("| model | Recall@20, new | with repeats | seconds |\n|---|--:|--:|--:|")
     for model in options.models:
