@@ -28,7 +28,9 @@ class Guards:
 
     def __init__(self, app: ASGIApp, host_names: Collection[str] | None) -> None:
         self.app = app
-        self.host_names = host_names and {name.lower() for name in host_names}
+        self.host_names = host_names and {
+            _host_name(name) if name.count(":") == 1 else name.lower() for name in host_names
+        }
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -22,7 +22,7 @@ class LiveRun:
     """A request reads `scorer` once, and so is answered from one run, whatever happens meanwhile."""
 
     def __init__(self, folder: str | os.PathLike) -> None:
-        self.folder = Path(folder)
+        self.folder = Path(folder).absolute()  # an overwrite removes the folder that "." means
         self.error: str | None = None  # why what is in the folder now is not being served
         self._files = self._look()
         self._load()

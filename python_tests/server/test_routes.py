@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import mmrec_fast as mf
 from mmrec_fast.server.batching import Batcher
+from mmrec_fast.server.guards import Guards
 from mmrec_fast.server.live_run import LiveRun
 from mmrec_fast.server.schemas import MOST_BODY_BYTES, RecommendBody, RecommendQuery
 from python_tests.cli.test_commands import run
@@ -231,3 +232,18 @@ def test_a_damaged_run_leaves_the_old_one_whole(served_run, tmp_path, warned):
     live.refresh()
     assert live.error is None
     assert live.scorer is not scorer
+
+
+def test_a_run_that_is_served_from_within_its_folder_is_reloaded(served_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(served_run, tmp_path / "run"))
+    live = LiveRun(".")
+    scorer = live.scorer
+    monkeypatch.chdir(tmp_path)
+    mf.load(served_run).save(folder, overwrite=True)
+    live.refresh()
+    assert live.error is None
+    assert live.scorer is not scorer
+
+
+def test_an_allowed_host_may_be_given_with_its_port():
+    assert Guards(None, ["Shop.example:8443", "::1"]).host_names == {"shop.example", "::1"}
