@@ -118,7 +118,8 @@ class Graph:
 
     @classmethod
     def from_torch(cls, matrix: Tensor, *, norm: Norm) -> Graph:
-        """Each stored entry of a sparse tensor, or non-zero of a dense one, is an edge."""
+        """Each stored entry of a sparse tensor, or non-zero of a dense one, is an edge. The entries
+        are copied, so a matrix that is being learned needs a new graph at each step."""
         if not isinstance(matrix, Tensor) or matrix.dim() != 2:
             raise ValueError(f"expected a 2-D tensor, got {checks.summary(matrix)}")
         coo = matrix.to_sparse_coo().coalesce()

@@ -108,10 +108,10 @@ class Ranker(Model):
 
     def loss(self, batch: Tensor, seed: Tensor) -> Loss:
         if not leaves_rows_out(self):
-            return self.ranking_loss(self(), batch, seed)
+            return self.ranking_loss(Output(*self()), batch, seed)
         batch = self.ranking_objective.with_negatives(batch, seed)
         rows = self.ranking_objective.rows_read(batch)
-        loss = self.ranking_objective(self(rows=rows), batch, seed, rows)
+        loss = self.ranking_objective(Output(*self(rows=rows)), batch, seed, rows)
         return self.with_batch_l2(loss, batch)
 
     def ranking_loss(self, output: Output, batch: Tensor, seed: Tensor) -> Tensor:

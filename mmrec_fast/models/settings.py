@@ -30,13 +30,20 @@ def bounded(default: Any, least: float, most: float = math.inf) -> Any:
 
 @functools.cache
 def _annotations(kind: type) -> dict[str, Any]:
-    """By setting. A subclass that lacks the decorator would silently keep its parent's settings."""
+    """By setting. Without the decorator or an annotation, a subclass would keep its parent's values."""
     hints = {
         n: hint for n, hint in get_type_hints(kind).items() if get_origin(hint) is not ClassVar
     }
     own = inspect.get_annotations(kind).keys() & hints.keys()
     if own and "__dataclass_fields__" not in vars(kind):
         raise ValueError(f"{kind.__name__} needs the decorator @dataclass(frozen=True)")
+    for base in kind.__mro__:
+        if bare := (vars(base).keys() & hints.keys()) - inspect.get_annotations(base).keys():
+            name = min(bare)
+            raise ValueError(
+                f"{base.__name__}.{name} needs a type annotation, or its value is ignored. "
+                f"Write {name}: {type(vars(base)[name]).__name__} = {vars(base)[name]!r}"
+            )
     return hints
 
 

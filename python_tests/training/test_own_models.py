@@ -169,3 +169,12 @@ def test_a_study_is_not_resumed_with_results_of_other_code(shop, tmp_path, monke
     mf.tune(model(0), shop, {"l2": [0]}, **kept, **QUICK)
     with pytest.raises(ValueError, match="has been edited"):
         mf.tune(model(5.5), shop, {"l2": [0]}, **kept, **QUICK)
+
+
+def test_forward_may_return_a_plain_pair_of_tables():
+    class Pair(Plain):
+        def forward(self):
+            return tuple(super().forward()[:2])
+
+    pair, plain = (mf.fit(model, dated_log(), **QUICK) for model in (Pair, Plain))
+    assert pair.item_embeddings.equal(plain.item_embeddings)

@@ -78,11 +78,17 @@ def test_settings_that_cannot_work_are_refused_by_name():
         depth: int = 2
 
     @dataclass(frozen=True)
+    class Unannotated(Settings):
+        epochs = 5
+
+    @dataclass(frozen=True)
     class Unstorable(Settings):
         table: dict | None = None
 
     with pytest.raises(ValueError, match="Undecorated needs the decorator"):
         Undecorated.build({"depth": 3})
+    with pytest.raises(ValueError, match="Write epochs: int = 5"):
+        Unannotated.build({})
     with pytest.raises(ValueError, match="table is annotated"):
         Unstorable(table={})
     for name, value in {"widths": "1,x", "shrink": "inf", "side": "up"}.items():
