@@ -6,11 +6,24 @@ from collections.abc import Collection, Iterable
 from decimal import Decimal
 from typing import Any
 
-# How databases, pandas, R and spreadsheets write a missing value, in lower case.
-NULLS = ("null", "(null)", "\\n", "nan", "none", "<na>", "na", "n/a", "#n/a", "nat", "undefined")
+# How databases, pandas, R, spreadsheets and Google Analytics write a missing value, in lower case.
+NULLS = (
+    "null",
+    "(null)",
+    "\\n",
+    "nan",
+    "none",
+    "<na>",
+    "na",
+    "n/a",
+    "#n/a",
+    "nat",
+    "undefined",
+    "(not set)",
+)
 
 _WHOLE_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
-_SCIENTIFIC = re.compile(r"[1-9](?:\.([0-9]+))?([eE])\+([0-9]{1,3})")
+_SCIENTIFIC = re.compile(r"[1-9](?:[.,]([0-9]+))?([eE])\+([0-9]{1,3})")
 
 
 def is_null(text: str) -> bool:
@@ -28,7 +41,11 @@ def canonical_id(value: Any) -> str:
         decimals, letter, exponent = scientific.groups("")
         # NumPy writes every digit, and R writes 100000 as 1e+05. Other such forms have lost digits.
         is_exact = len(decimals) >= int(exponent) or (not decimals and letter == "e")
-        if is_exact and (number := Decimal(text)) < 2**53 and number == int(number):
+        if (
+            is_exact
+            and (number := Decimal(text.replace(",", "."))) < 2**53
+            and number == int(number)
+        ):
             return str(int(number))
     return text
 
@@ -49,6 +66,18 @@ def require_unrounded(ids: Collection[str], label: str) -> None:
         raise ValueError(
             f"{label}: IDs such as {min(rounded)} have been rounded, by a spreadsheet or as floats, "
             "so different IDs may have become the same. Export the ID column again, as text."
+        )
+
+
+def require_same_zeros(ids: Collection[str], log_items: Collection[str], label: str) -> None:
+    """Refuses a file that lacks some of the log's items mostly because of their leading zeros."""
+    others = {name.lstrip("0"): name for name in sorted({*ids} - {*log_items}) if name.isdecimal()}
+    lacking = sorted({*log_items} - {*ids})
+    changed = [name for name in lacking if name.lstrip("0") in others]
+    if len(changed) > 2 and 2 * len(changed) > len(lacking):
+        raise ValueError(
+            f"{label} has IDs such as {others[changed[0].lstrip('0')]} where the log has {changed[0]}. "
+            "A spreadsheet may have dropped the leading zeros. Export the ID column again, as text."
         )
 
 

@@ -18,9 +18,9 @@ from mmrec_fast.data.content import Content, read_content
 from mmrec_fast.data.dataset import Dataset, Modality, no_pairs
 from mmrec_fast.data.features.thumbnails import thumbnails
 from mmrec_fast.data.features.vectors import Vectors
-from mmrec_fast.data.ids import in_order
-from mmrec_fast.data.interactions import Interactions, report_dropped
-from mmrec_fast.data.io.items import ItemTable, open_items
+from mmrec_fast.data.ids import in_order, require_same_zeros
+from mmrec_fast.data.interactions import Interactions, report_dropped, report_share
+from mmrec_fast.data.io.items import ItemTable, open_items, require_best_id_column
 from mmrec_fast.data.io.log import read_interactions
 from mmrec_fast.data.io.mmrec import mmrec_files, read_mmrec_features
 from mmrec_fast.data.io.sources import is_path, log_sources, unused_neighbours
@@ -65,7 +65,12 @@ def _require_column_order(table_ids: list[str], user_ids: list[str], item_ids: l
 
 def _check_content(content: Content, options: DataOptions, log_items: list[str]) -> None:
     if table := content.table:
+        require_same_zeros(table.ids, log_items, table.label)
         _check_overlap(table.label, table.ids, log_items)
+        if table.kept:
+            lacking = len({*log_items} - {*table.ids})
+            message = "%s lacks %s of the log's items, so no filter offers those"
+            report_share(lacking, len(log_items), message, table.label, f"{lacking:,}")
         for asked, items in (
             (", ".join(options.text), table.texts),
             (options.image, table.images),
@@ -197,6 +202,8 @@ def load_unsplit(
         rows = read_interactions(reader, sources, options, item_table, earlier or {})
         by_position = not (rows.item_heading or options.user_column or options.item_column)
         options = replace(options, item_column=rows.item_heading or options.item_column)
+        if item_table is not None:
+            require_best_id_column(reader, item_table, options, rows.item_ids)
         content = read_content(reader, options, item_table)
     if content.table and by_position:
         _require_column_order(content.table.ids, rows.user_ids, rows.item_ids)
@@ -218,6 +225,7 @@ def load_unsplit(
     _check_content(content, options, log_items)
     content.encode(options)
     for name, vectors in content.vectors.items():
+        require_same_zeros(vectors.ids, log_items, f"the table of {name} features")
         _check_overlap(f"the {name} features", vectors.ids, log_items)
     if options.split == "cold" and not content.vectors:
         raise ValueError(

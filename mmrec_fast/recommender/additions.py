@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.content import read_content
 from mmrec_fast.data.features.encoders import encode_images, encode_texts
+from mmrec_fast.data.features.markup import without_markup
 from mmrec_fast.data.features.thumbnails import thumbnails
 from mmrec_fast.data.features.vectors import Vectors, checked
 from mmrec_fast.data.ids import canonical_id, in_order, is_null
@@ -208,6 +209,9 @@ def add_from_rows(
         **{name: _cells_by_id(name, column, ids) for name, column in cells.items()},
         columns=kept,
     )
+    changes.texts = {
+        item: words for item, text in changes.texts.items() if (words := without_markup(text))
+    }
     return _changed(scorer, ids, changes, device, needs_content=True)[0]
 
 

@@ -36,7 +36,7 @@ ITEM = (
     *_identifiers("item product movie article book artist track song video business game stock")[
         :-1
     ],
-    *("iid", "sku", "asin", "parentasin", "isbn"),
+    *("iid", "sku", "asin", "parentasin", "isbn", "lineitemsku"),
 )
 RATING = ("rating", "ratings", "stars", "overall", "starrating", "bookrating")
 LABEL = ("score", "label", "liked")  # ratings too, where there is none of the above
@@ -46,13 +46,17 @@ EVENT = (
         for word in ("event", "action", "behavior", "behaviour")
         for end in ("type", "", "name")
     ),
-    *("interactiontype", "transactiontype", "orderstatus", "status", "type"),
+    *("interactiontype", "transactiontype", "orderstatus", "financialstatus", "status", "type"),
 )
-QUANTITY = ("quantity", "qty", "units", "orderquantity", "quantityordered")
+QUANTITY = (
+    *("quantity", "qty", "units", "orderquantity", "quantityordered", "qtyordered"),
+    *(thing + word for thing in ("item", "product", "lineitem") for word in ("quantity", "qty")),
+)
 TIME = (
     *(event + when for when in ("timestamp", "datetime", "date", "time") for event in _EVENTS),
     *("createdat", "orderedat", "purchasedat", "ratedat", "ts"),
 )
+ORDER = (*_identifiers("order"), "incrementid", "name")  # the last two are Magento's and Shopify's
 SPLIT = ("xlabel", "split")
 TITLE = tuple(
     thing + word for word in ("title", "name") for thing in ("", "item", "product", "movie", "book")

@@ -8,7 +8,16 @@ from duckdb import DuckDBPyConnection, Error
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.io.tables import quoted
 
-_CLOCKS = ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S.%f", " %H:%M:%S%z")
+_CLOCKS = (
+    "",
+    " %H:%M:%S",
+    " %H:%M",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+    " %H:%M:%S.%f",
+    " %H:%M:%S%z",
+    " %H:%M:%S %z",
+)
 _NAMED = (
     "%d %b %Y",
     "%d %B %Y",
@@ -19,8 +28,9 @@ _NAMED = (
     "%Y.%m.%d",
     "%Y/%m/%d",
     "%Y-%m-%d",
+    "%a %d %b %Y",
 )
-_DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y", "%d.%m.%y", "%d.%m.%Y")
+_DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y", "%d.%m.%y", "%d.%m.%Y", "%d. %m. %Y")
 _MONTH_FIRST = ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y")
 
 _NUMBER = "try_cast(replace(time, ',', '.') AS DOUBLE)"
@@ -31,6 +41,7 @@ _ISO = rf"""CASE WHEN regexp_matches(time, '^\d{{4}}[-/]')
     THEN epoch(coalesce(try_cast(time AS TIMESTAMPTZ), try_cast({_TIDIED} AS TIMESTAMPTZ))) END"""
 LIKE_A_DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ](\d\d){1,2}"
+    r"|(\pL{3}, )?\d\d?\.? (\d\d?\.|\pL{3,9}\.?) \d{4}"
     r"|[A-Za-z]{3,9} \d+,? \d{4})([ T,]|$)"
 )
 # Numbers that are really dates, and would sort wrongly by value: each with its likely format.

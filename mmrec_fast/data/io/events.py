@@ -16,8 +16,8 @@ QUANTITY = "try_cast(quantity AS FLOAT)"
 WEIGHT = "try_cast(weight AS FLOAT)"
 # Events, as `columns.key` spells them, that undo a purchase, and that are merely no like.
 _RETURNS = re.compile(
-    "(order|item|product|purchase)?(refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback)"
-    "|(un|dis)liked?|thumbsdown"
+    "(order|item|product|purchase|wc)?(refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback)"
+    "|voided|(un|dis)liked?|thumbsdown"
 )
 # Events that are likes but no purchases, so that they cannot make up for a return.
 _BROWSING = re.compile(
@@ -26,6 +26,7 @@ _BROWSING = re.compile(
     "|pv|addto.*|(begin|start)checkout|checkoutstarted|add(payment|shipping)info"
 )
 _REMOVALS = re.compile("removed?(from.*)?")
+_MOST_LONE_REVERSALS = 0.2  # which are of purchases from before the log
 
 
 def is_return(event: str) -> bool:
@@ -60,8 +61,20 @@ def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str
     return weights
 
 
+def _are_orders_own_states(reader: Reader, is_undone: str) -> bool:
+    """Whether a row with a status such as "cancelled" is that order itself, and so undoes no other.
+    If such rows were the reversals of purchases, nearly all would have a purchase beside them, with
+    the same order number if there is one."""
+    lone_share = reader.value(
+        f"""SELECT avg(is_lone::INT) FROM (
+            SELECT bool_and({is_undone}) AS is_lone FROM log
+            GROUP BY "user", item, order_hash HAVING bool_or({is_undone}))"""
+    )
+    return (lone_share or 0) > _MOST_LONE_REVERSALS
+
+
 def weigh_rows(
-    reader: Reader, roles: Collection[str], label: str, options: DataOptions
+    reader: Reader, roles: Collection[str], event_heading: str, label: str, options: DataOptions
 ) -> dict[str, str]:
     """Drops the rows that count for nothing, and returns SQL for the `quantities`, `weights` and
     `browsed` of the others, if there are any. `roles` are the columns that have values."""
@@ -70,7 +83,7 @@ def weigh_rows(
             f"{label}: the events have weights, but no column. Name it with {option('event_column')}."
         )
     weight = f"coalesce({WEIGHT}, 1)" if "weight" in roles else "1"
-    values = {}
+    values, is_void = {}, "false"
     if "event" in roles:
         weights = _event_weights(reader, label, options)
         browsing = [w > 0 and bool(_BROWSING.fullmatch(columns.key(e))) for e, w in weights.items()]
@@ -82,6 +95,13 @@ def weigh_rows(
         if any(browsing):
             values["browsed"] = "coalesce(event, '') IN (SELECT name FROM events WHERE browsing)"
         factor = "(SELECT factor FROM events WHERE name = coalesce(event, ''))"
+        is_status = columns.key(event_heading).endswith(("status", "state"))
+        names_returns = any(weight < 0 for weight in options.events.values())
+        if is_status and not names_returns and _are_orders_own_states(reader, f"{factor} < 0"):
+            log.info(
+                "A cancelled or refunded order counts as not bought, and undoes no other order"
+            )
+            is_void = f"{factor} < 0 AND coalesce({QUANTITY}, 0) >= 0"
         weight = f"(CASE WHEN {factor} < 0 THEN -1 ELSE {factor} * {weight} END)"
     elif "weight" not in roles:
         return {"quantities": f"coalesce({QUANTITY}, 'nan')"} if "quantity" in roles else {}
@@ -95,5 +115,6 @@ def weigh_rows(
         raise ValueError(f"{label}: every row has a weight of 0")
     # A return of no stated quantity returns everything.
     returned = f"-abs(coalesce(nullif({QUANTITY}, 0), 'inf'))"
-    values["quantities"] = f"if({weight} < 0, {returned}, coalesce({QUANTITY}, 'nan'))::FLOAT"
+    values["quantities"] = f"""(CASE WHEN {is_void} THEN 0 WHEN {weight} < 0 THEN {returned}
+        ELSE coalesce({QUANTITY}, 'nan') END)::FLOAT"""
     return values | ({"weights": f"{weight}::FLOAT"} if options.events or "weight" in roles else {})

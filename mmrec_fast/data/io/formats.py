@@ -37,6 +37,7 @@ _NOT_READ = {
     ),
     "a binary file": (".npy", ".npz", ".h5", ".hdf5", ".orc", ".avro", ".db", ".sqlite", ".mat"),
 }
+_JSON_START = re.compile(rb"""(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["']""")
 _DAMAGE = (duckdb.Error, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, LookupError)
 
 
@@ -66,7 +67,7 @@ def open_table(
     except UnicodeError:
         raise ValueError(
             f"{label} is not {reader.encoding} text. Save it as UTF-8, or name its encoding, "
-            f"as in {option('encoding', 'cp1252')}."
+            f"as in {option('encoding', 'cp1252')}, or utf-16 for a spreadsheet's Unicode text."
         ) from None
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, FileNotFoundError):
@@ -115,7 +116,7 @@ def _read_file(reader: Reader, path: Path, label: str, expected: Expected) -> Ta
         if suffix in (".xlsx", ".xlsm"):
             return read_workbook(reader, path, expected)
         # A pipe has no name to go by.
-        starts_as_json = not suffix and content.peek(2)[:2] in (b'{"', b"{'", b"[{")  # type: ignore[attr-defined]
+        starts_as_json = not suffix and _JSON_START.match(content.peek(200))  # type: ignore[attr-defined]
         encoding = "utf-8-sig" if columns.key(reader.encoding) == "utf8" else reader.encoding
         with io.TextIOWrapper(content, encoding=encoding) as file:
             if suffix in (".jsonl", ".ndjson", ".json") or starts_as_json:

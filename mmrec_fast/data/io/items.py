@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.features.markup import without_markup
 from mmrec_fast.data.ids import canonical_id, in_order, is_null, require_unrounded, value_key
 from mmrec_fast.data.interactions import report_dropped, report_share
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
+from mmrec_fast.data.io.shopify import with_shared_cells
 from mmrec_fast.data.io.sources import is_path
 from mmrec_fast.data.io.tables import Reader, Table, quoted
 from mmrec_fast.data.options import DataOptions
@@ -39,7 +42,7 @@ class ItemTable:
 def id_names(log_heading: str | None) -> list[str]:
     """The names that an item's ID may go by, best first. A bare "id" is often just a row number."""
     own = [log_heading] if log_heading and not log_heading.isdigit() else []
-    return [*own, *columns.ITEM, "id"]
+    return [*own, *columns.ITEM, "variantsku", "id"]
 
 
 def id_column(table: Table, given: str | None, log_heading: str | None) -> int:
@@ -56,14 +59,36 @@ def item_ids_in(reader: Reader, table: Table, options: DataOptions, heading: str
     return {canonical_id(cell) for cell in reader.distinct(table, column)}
 
 
+def require_best_id_column(
+    reader: Reader, table: Table, options: DataOptions, log_items: list[str]
+) -> None:
+    """An ID column that was taken for its usual name must not match worse than another such column."""
+    rivals = columns.find_all(table.names, id_names(options.item_column))
+    if options.item_id is not None or len(rivals) < 2:
+        return
+    if columns.key(table.names[rivals[0]]) == columns.key(options.item_column or ""):
+        return
+    matches = {
+        table.names[column]: len(
+            {*map(canonical_id, reader.distinct(table, column))} & {*log_items}
+        )
+        for column in rivals
+    }
+    taken, best = table.names[rivals[0]], max(matches, key=matches.__getitem__)
+    if matches[best] > matches[taken]:
+        raise ValueError(
+            f"{table.label}: column {quoted(taken)} has {matches[taken]:,} of the log's items, and "
+            f"column {quoted(best)} has {matches[best]:,}. Name the ID with {option('item_id')}."
+        )
+
+
 def open_items(reader: Reader, options: DataOptions) -> Table | None:
     if options.items is None:
         return None
     named = [options.item_id, options.title, options.image, *options.text]
     named += [spec.partition(":")[0] for spec in (*options.entity, *options.keep_column)]
-    return open_table(
-        reader, options.items, [*named, *id_names(options.item_column), *columns.TITLE]
-    )
+    expected = [*named, *id_names(options.item_column), *columns.TITLE]
+    return with_shared_cells(reader, open_table(reader, options.items, expected))
 
 
 def _listing_column(table: Table, spec: str, option_name: str) -> tuple[int, str]:
@@ -91,6 +116,10 @@ def _values(cell: str) -> list[str]:
             ):
                 return [*_flattened(parse(cell))]
     return [cell] if cell else []
+
+
+def _words(cell: str) -> str:
+    return "" if is_null(cell) else without_markup(" ".join(_values(cell)))
 
 
 def listed(cell: str, separator: str) -> list[str]:
@@ -125,7 +154,8 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
     require_unrounded(row_ids, table.label)
     # Of an ID's rows the fullest is kept, whatever their order.
     fullest_last = sorted(
-        zip(row_ids, rows, strict=True), key=lambda pair: (sum(map(len, pair[1])), pair)
+        zip(row_ids, rows, strict=True),
+        key=lambda pair: (sum(map(bool, pair[1])), sum(map(len, pair[1])), pair),
     )
     by_id = {item: dict(zip(wanted, row, strict=True)) for item, row in fullest_last if item}
     blank = row_ids.count("")
@@ -146,7 +176,7 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
         raise ValueError(f"{table.label} has no sound row with an item ID")
 
     def joined(*chosen: int | None) -> dict[str, str]:
-        parts = {item: [" ".join(_values(row[c])) for c in chosen] for item, row in by_id.items()}
+        parts = {item: [_words(row[c]) for c in chosen] for item, row in by_id.items()}
         return {item: ". ".join(filter(None, texts)) for item, texts in parts.items() if any(texts)}
 
     names: dict[tuple[int, str], str] = {}  # an entity goes by the first of its spellings
@@ -155,6 +185,7 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
         for item, row in by_id.items()
         for column, separator in entity_columns
         for name in listed(row[column], separator)
+        if not is_null(name)
     ]
     folder = Path(options.items).parent if is_path(options.items) else Path()
     paths = {item: values[0] for item, row in by_id.items() if (values := _values(row[image]))}

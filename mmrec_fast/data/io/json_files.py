@@ -44,6 +44,16 @@ def _are_users_lists(whole: Any, expected: Expected) -> bool:
     )
 
 
+def _is_split_frame(whole: Any) -> bool:
+    """With orient="split", pandas writes {"columns": [names], "data": [rows]}."""
+    return (
+        isinstance(whole, dict)
+        and whole.keys() - {"index"} == {"columns", "data"}
+        and all(isinstance(part, list) for part in whole.values())
+        and all(isinstance(row, list) for row in whole["data"])
+    )
+
+
 def _rows_of_columns(whole: Any, expected: Expected) -> list[dict[str, Any]]:
     """pandas writes {column: {index: value}}. There are no rows if the object is not of columns."""
     if not isinstance(whole, dict) or expected.keys.isdisjoint(map(key, whole)):
@@ -74,8 +84,9 @@ def read_json(reader: Reader, file: TextIO, label: str, expected: Expected) -> T
     is_lists = False
     if reader.value(f"SELECT count(*) FROM {name}") == 1:
         whole = json.loads(reader.value(f"FROM {name}"))
-        is_lists = expected.as_lists is not False and _are_users_lists(whole, expected)
-        if is_lists:
+        if _is_split_frame(whole):
+            rows = [dict(zip(whole["columns"], row, strict=False)) for row in whole["data"]]
+        elif is_lists := expected.as_lists is not False and _are_users_lists(whole, expected):
             rows = [{"user": user, "item": item} for user, items in whole.items() for item in items]
         else:
             rows = _rows_of_columns(whole, expected)

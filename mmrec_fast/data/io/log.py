@@ -1,4 +1,4 @@
-"""Reads an interaction log: drops unusable rows, parses its values and numbers the IDs."""
+"""Reads an interaction log: parses its rows' values and numbers the IDs."""
 
 import logging
 import re
@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 
 from mmrec_fast._runtime.spelling import option
-from mmrec_fast.data.ids import NULLS, canonical_id, in_order, require_unrounded
-from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions, report_dropped
+from mmrec_fast.data.ids import canonical_id, in_order, require_unrounded
+from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.dates import date_reading, require_one_unit
 from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
-from mmrec_fast.data.io.formats import open_table
-from mmrec_fast.data.io.numbers import plain_numbers
-from mmrec_fast.data.io.roles import find_roles, with_earlier_columns
+from mmrec_fast.data.io.log_rows import gather_rows
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
 from mmrec_fast.data.options import DataOptions
@@ -33,120 +31,6 @@ _SPLIT = (
 )
 _LIST_SEPARATOR = r"[\s,;|]+"
 _NAMES_RATINGS = re.compile(r"rating|review|^u\.data$", re.IGNORECASE)
-
-
-def _unless_null(cell: str, nulls: Sequence[str] = NULLS) -> str:
-    """`ids.is_null` in SQL."""
-    listed = ", ".join(f"'{null}'" for null in nulls)
-    is_null = f"strlen({cell}) < 10 AND lower({cell}) IN ({listed}) AND {cell} <> 'Nan'"
-    return f"CASE WHEN {is_null} THEN NULL ELSE {cell} END"
-
-
-def _require_exact_floats(reader: Reader, table: Table, column: int) -> None:
-    largest = f"SELECT max(abs(c{column})) FROM {table.relation} WHERE isfinite(c{column})"
-    if table.types[column] == "FLOAT" and (reader.value(largest) or 0) > 2**24:
-        raise ValueError(
-            f"{table.label}: column {quoted(table.names[column])} is float32, which has rounded its "
-            "IDs above 16,777,216. Export it again, as text or as integers."
-        )
-
-
-def _item_cells(table: Table, column: int, separator: str | None) -> str:
-    """SQL for the items of a row, of which there may be several."""
-    if table.types[column].endswith("]"):
-        return f"unnest(c{column})::VARCHAR"
-    if separator is None and table.names[column].endswith(":token_seq"):
-        separator = " "
-    if separator in (None, "none"):
-        return table.text(column)
-    escaped = str(separator).replace("'", "''")
-    return f"""nullif(trim(unnest(split({table.text(column)}, '{escaped}')), ' []"'''), '')"""
-
-
-def _append_rows(
-    reader: Reader,
-    table: Table,
-    roles: dict[str, int],
-    split: int | None,
-    options: DataOptions,
-    *,
-    is_whole_log: bool,
-) -> None:
-    """Appends a file's usable rows to the table `log`, as text."""
-    filled = reader.value(f"SELECT count(*) {table.filled_rows()}")
-    if len(table.ragged) > max(2, filled // 10) or (table.ragged and not filled):
-        raise ValueError(
-            f"{table.label}: {len(table.ragged):,} rows, such as line {table.ragged[0][0]:,}, do not have "
-            f"{len(table.names)} cells. Put quotes around cells that hold the separator."
-        )
-    for role in ("user", "item"):
-        _require_exact_floats(reader, table, roles[role])
-    cells = {role: table.text(roles.get(role)) for role in columns.ROLES}
-    cells["item"] = _item_cells(table, roles["item"], options.item_separator)
-    for role in sorted(roles.keys() & {"quantity", "weight"}):
-        cells[role] = plain_numbers(reader, table, roles, role, is_whole_log=is_whole_log)
-    if split is not None:
-        cells["split"] = f"'{split}'"
-    elif "split" in roles:
-        cells["split"] = f"coalesce({cells['split']}, '')"  # a blank is an error, and not no split
-    values = {role: _unless_null(f'"{role}"', (*NULLS, "-")) for role in cells} | {"split": "split"}
-    values |= {role: _unless_null(f'"{role}"') for role in ("user", "item")}
-    headings = {
-        role: table.names[roles[role]] if table.has_header else "" for role in ("user", "item")
-    }
-    as_roles = ", ".join(f'{cell} AS "{role}"' for role, cell in cells.items())
-    kept = reader.value(
-        f"""INSERT INTO log SELECT {", ".join(values.values())}
-        FROM (SELECT {as_roles} FROM {table.relation})
-        WHERE {values["user"]} IS NOT NULL AND {values["item"]} IS NOT NULL
-            AND ("user" <> $user OR item <> $item) AND NOT (prefix("user", '---') AND prefix(item, '---'))""",
-        headings,
-    )
-    total = filled + len(table.ragged)
-    found = ", ".join(f"{role} = {quoted(table.names[column])}" for role, column in roles.items())
-    log.info("Read %s rows from %s: %s", f"{total:,}", table.label, found)
-    report_dropped(len(table.ragged), f"rows without {len(table.names)} cells", of=total)
-    report_dropped(
-        max(0, filled - kept),
-        "rows with a blank ID or a null, such as guests' orders, or that repeat the header",
-        of=total,
-    )
-
-
-def _append_files(
-    reader: Reader,
-    sources: Sequence[Source],
-    options: DataOptions,
-    item_table: Table | None,
-    earlier: Mapping[str, Any],
-) -> tuple[Table, dict[str, int]]:
-    """Returns the first file's table and roles, which files with the same columns follow."""
-    expected = [options.user_column, options.item_column, *columns.LOG_NAMES]
-    expected += [earlier.get("user_column"), earlier.get("item_column")]
-    first = None
-    for content, split in sources:
-        table = open_table(reader, content, expected, as_lists=first[0].is_lists if first else None)
-        if first and table.names == first[0].names:
-            roles = first[1]
-        else:
-            roles = find_roles(
-                reader, table, with_earlier_columns(options, earlier, table), item_table
-            )
-            unused = [
-                name for column, name in enumerate(table.names) if column not in roles.values()
-            ]
-            if unused:
-                log.info("Columns that are not used: %s", ", ".join(map(quoted, unused[:20])))
-        if first and split is None and (odd := roles.keys() ^ first[1].keys()):
-            raise ValueError(
-                f"only one of {first[0].label} and {table.label} has a {min(odd)} column. If they are "
-                f"parts of one log, pass {option(f'{min(odd)}_column', 'none')}."
-            )
-        _append_rows(reader, table, roles, split, options, is_whole_log=len(sources) == 1)
-        reader.close(table)
-        first = first or (table, roles)
-    assert first is not None
-    return first
 
 
 def _numbered(reader: Reader, role: str, label: str) -> list[str]:
@@ -187,7 +71,19 @@ def _require_single_items(item_ids: list[str], one_row_per_user: bool, label: st
         )
 
 
-def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str, str]:
+def _warn_of_guests(users: np.ndarray, user_ids: list[str]) -> None:
+    rows = np.bincount(users)
+    if len(rows) >= 20 and rows.max() > max(len(users) // 10, 10 * int(np.sort(rows)[-2])):
+        log.warning(
+            "The user %s has %.0f%% of the rows. If that ID stands for all guests, leave it blank.",
+            quoted(user_ids[rows.argmax()]),
+            100 * rows.max() / len(users),
+        )
+
+
+def _value_columns(
+    reader: Reader, event_heading: str, label: str, options: DataOptions
+) -> dict[str, str]:
     """SQL for each optional field of `Interactions` that the log has values for."""
     has = {role for role in columns.ROLES if reader.value(f'SELECT count("{role}") FROM log')}
     if "user" not in has:
@@ -204,7 +100,7 @@ def _value_columns(reader: Reader, label: str, options: DataOptions) -> dict[str
                 f"{label}: a {role} must be {expected}, got {quoted(bad)}. "
                 f"To ignore the column, pass {option(f'{role}_column', 'none')}."
             )
-    values = weigh_rows(reader, has, label, options)
+    values = weigh_rows(reader, has, event_heading, label, options)
     if "rating" in has:
         values["ratings"] = f"coalesce({_RATING}, 'nan')"
     if "time" in has:
@@ -233,14 +129,12 @@ def read_interactions(
         date_format=options.date_format or earlier.get("date_format"),
     )
     db = reader.db
-    db.execute(
-        f"CREATE TABLE log ({', '.join(f'{quoted(role)} VARCHAR' for role in columns.ROLES)})"
-    )
-    table, roles = _append_files(reader, sources, options, item_table, earlier)
+    table, roles = gather_rows(reader, sources, options, item_table, earlier)
     if "event" in roles:
         options = replace(options, events={**earlier.get("events", {}), **options.events})
     label = table.label + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")
-    values = _value_columns(reader, label, options)
+    event_heading = table.names[roles["event"]] if "event" in roles else ""
+    values = _value_columns(reader, event_heading, label, options)
     user_ids, item_ids = _numbered(reader, "user", label), _numbered(reader, "item", label)
     arrays = db.execute(
         f"""SELECT user_ids.n AS users, item_ids.n AS items
@@ -262,6 +156,7 @@ def read_interactions(
         )
     if "times" in arrays and "epoch(" not in values["times"]:  # they were numbers in the file
         require_one_unit(arrays["times"], label)
+    _warn_of_guests(arrays["users"], user_ids)
     log.info("IDs look like user %s and item %s", quoted(user_ids[0]), quoted(item_ids[0]))
     # A file's name is evidence of what a column without a header holds.
     is_certain = (

@@ -15,6 +15,7 @@ from mmrec_fast.data.io.tables import Reader, Table, quoted
 from mmrec_fast.data.options import DataOptions
 
 _DATE_WORD = re.compile(r"time|date|epoch|unix|[\W_](ts|at)$", re.IGNORECASE)
+_MOST_STATUSES = 30
 
 
 def _ambiguous(table: Table, role: str, rivals: list[int], reason: str = "") -> ValueError:
@@ -91,6 +92,27 @@ def _column_with_returns(reader: Reader, table: Table, role: str, rivals: list[i
             reason = ", and only the second shows some of the returns"
             raise _ambiguous(table, role, [rivals[0], other], reason)
     return next(iter(rivals), None)
+
+
+def _require_no_unread_returns(reader: Reader, table: Table, roles: Mapping[str, int]) -> None:
+    """A column of statuses may have any name. It shows by its few values, of which one is a return."""
+    for column, kind in enumerate(table.types):
+        if column in roles.values() or not kind.startswith(("VARCHAR", "ENUM")):
+            continue
+        cells = f"SELECT {table.text(column)} AS cell FROM {table.relation}"
+        kinds = reader.value(f"SELECT count(DISTINCT cell) FROM ({cells} LIMIT 1000)")
+        values = reader.distinct(table, column) if kinds <= _MOST_STATUSES else []
+        if len(values) > _MOST_STATUSES or not (returns := sorted(filter(is_return, values))):
+            continue
+        if "event" in roles:
+            _column_with_returns(reader, table, "event", [roles["event"], column])
+            continue
+        name = table.names[column]
+        raise ValueError(
+            f"{table.label}: column {quoted(name)} holds {quoted(returns[0])}, and such rows would "
+            f"count as purchases. Pass {option('event_column', name)}, or "
+            f"{option('event_column', 'none')} if they should."
+        )
 
 
 def _share(reader: Reader, table: Table, column: int, condition: str, rows: int = 1000) -> float:
@@ -236,4 +258,6 @@ def find_roles(
             column = _column_with_returns(reader, table, role, rivals)
         if column is not None:
             roles[role] = column
+    if table.has_header and given["event"] is None:
+        _require_no_unread_returns(reader, table, roles)
     return {role: roles[role] for role in columns.ROLES if role in roles}

@@ -18,7 +18,7 @@ from mmrec_fast.data.io.items import id_column, id_names
 from mmrec_fast.data.io.tables import Reader, quoted
 from mmrec_fast.data.options import DataOptions
 
-_PANDAS_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__|index")
+_PANDAS_INDEX = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__|index")
 # In brackets, or between spaces as in RecBole's float_seq.
 _NUMBER_LIST = re.compile(r"\[\s*[-+.\d\]]|([-+.\deE]+,? +)+[-+.\deE]+$")
 _TOTAL = re.compile(r"\b(total|sum)s?\b", re.IGNORECASE)
@@ -55,8 +55,11 @@ def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
         raise ValueError(
             f"{table.label}, line {table.ragged[0][0]:,}: expected {len(table.names)} cells"
         )
+    ids = {key, *columns.find_all(table.names, id_names(options.item_column))}
     others = [
-        at for at, name in enumerate(table.names) if at != key and not _PANDAS_INDEX.fullmatch(name)
+        at
+        for at, name in enumerate(table.names)
+        if at not in ids and not _PANDAS_INDEX.fullmatch(name)
     ]
     rows = f"FROM {table.relation} WHERE {table.text(key)} IS NOT NULL"
     sample = reader.db.execute(

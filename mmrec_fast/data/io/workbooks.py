@@ -49,16 +49,27 @@ def read_workbook(reader: Reader, path: Path, expected: Expected) -> Table:
     """The first sheet that has the most expected column names."""
     import openpyxl
 
-    def known_names(sheet: Any) -> int:
-        layout = find_layout(_as_csv(sheet, SAMPLE_LINES).readlines(), expected)
-        return -1 if layout is None else layout.known_names
-
     try:
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
     except (zipfile.BadZipFile, KeyError, openpyxl.utils.exceptions.InvalidFileException) as error:
         raise ValueError(f"{path} is not an xlsx workbook ({error})") from error
     with contextlib.closing(book):
-        sheet = max(book.worksheets, key=known_names)
+        layouts = {
+            sheet: find_layout(_as_csv(sheet, SAMPLE_LINES).readlines(), expected)
+            for sheet in book.worksheets
+        }
+        filled = {sheet: layout for sheet, layout in layouts.items() if layout is not None}
+        if not filled:
+            raise ValueError(f"{path} is empty")
+        sheet = max(filled, key=lambda sheet: filled[sheet].known_names)
+        alike = [
+            quoted(s.title) for s, layout in filled.items() if layout.names == filled[sheet].names
+        ]
+        if len(alike) > 1 and filled[sheet].names:
+            raise ValueError(
+                f"{path}: the sheets {' and '.join(alike[:2])} have the same columns, and only one "
+                "sheet can be read. Save each that you need as a file of its own."
+            )
         if others := [quoted(other.title) for other in book.worksheets if other is not sheet]:
             log.info(
                 "%s: reading the sheet %s, and not %s", path, quoted(sheet.title), ", ".join(others)

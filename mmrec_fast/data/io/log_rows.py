@@ -1,0 +1,160 @@
+"""Gathers the usable rows of a log's files in one table, as text."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.ids import NULLS
+from mmrec_fast.data.interactions import report_dropped
+from mmrec_fast.data.io import columns
+from mmrec_fast.data.io.formats import open_table
+from mmrec_fast.data.io.numbers import plain_numbers
+from mmrec_fast.data.io.roles import find_roles, with_earlier_columns
+from mmrec_fast.data.io.shopify import with_shared_cells
+from mmrec_fast.data.io.sources import Source
+from mmrec_fast.data.io.tables import Reader, Table, quoted
+from mmrec_fast.data.options import DataOptions
+
+log = logging.getLogger(__name__)
+
+
+def _unless_null(cell: str, nulls: Sequence[str] = NULLS) -> str:
+    """`ids.is_null` in SQL."""
+    listed = ", ".join(f"'{null}'" for null in nulls)
+    is_null = f"strlen({cell}) < 10 AND lower({cell}) IN ({listed}) AND {cell} <> 'Nan'"
+    return f"CASE WHEN {is_null} THEN NULL ELSE {cell} END"
+
+
+def _require_exact_floats(reader: Reader, table: Table, column: int) -> None:
+    largest = f"SELECT max(abs(c{column})) FROM {table.relation} WHERE isfinite(c{column})"
+    if table.types[column] == "FLOAT" and (reader.value(largest) or 0) > 2**24:
+        raise ValueError(
+            f"{table.label}: column {quoted(table.names[column])} is float32, which has rounded its "
+            "IDs above 16,777,216. Export it again, as text or as integers."
+        )
+
+
+def _item_cells(table: Table, column: int, separator: str | None) -> str:
+    """SQL for the items of a row, of which there may be several."""
+    if table.types[column].endswith("]"):
+        return f"unnest(c{column})::VARCHAR"
+    if separator is None and table.names[column].endswith(":token_seq"):
+        separator = " "
+    if separator in (None, "none"):
+        return table.text(column)
+    escaped = str(separator).replace("'", "''")
+    return f"""nullif(trim(unnest(split({table.text(column)}, '{escaped}')), ' []"'''), '')"""
+
+
+def _append_rows(
+    reader: Reader,
+    table: Table,
+    roles: dict[str, int],
+    split: int | None,
+    options: DataOptions,
+    *,
+    part: int | None,
+) -> None:
+    """Appends a file's usable rows to the table `log`, as text. `part` is the file's number, or None
+    if it is the whole log."""
+    filled = reader.value(f"SELECT count(*) {table.filled_rows()}")
+    if len(table.ragged) > max(2, filled // 10) or (table.ragged and not filled):
+        raise ValueError(
+            f"{table.label}: {len(table.ragged):,} rows, such as line {table.ragged[0][0]:,}, do not have "
+            f"{len(table.names)} cells. Put quotes around cells that hold the separator."
+        )
+    for role in ("user", "item"):
+        _require_exact_floats(reader, table, roles[role])
+    cells = {role: table.text(roles.get(role)) for role in columns.ROLES}
+    cells["item"] = _item_cells(table, roles["item"], options.item_separator)
+    for role in sorted(roles.keys() & {"quantity", "weight"}):
+        cells[role] = plain_numbers(reader, table, roles, role, is_whole_log=part is None)
+    if split is not None:
+        cells["split"] = f"'{split}'"
+    elif "split" in roles:
+        cells["split"] = f"coalesce({cells['split']}, '')"  # a blank is an error, and not no split
+    values = {role: _unless_null(f'"{role}"', (*NULLS, "-")) for role in cells} | {"split": "split"}
+    values |= {role: _unless_null(f'"{role}"') for role in ("user", "item")}
+    headings = {
+        role: table.names[roles[role]] if table.has_header else "" for role in ("user", "item")
+    }
+    as_roles = ", ".join(f'{cell} AS "{role}"' for role, cell in cells.items())
+    order = table.text(columns.find(table.names, columns.ORDER) if "event" in roles else None)
+    # Without a date, two equal rows may well be two purchases.
+    may_overlap = part is not None and "time" in roles and split is None and "split" not in roles
+    whole_row = ", ".join(map(table.text, range(len(table.names))))
+    origin = f"{part} AS part, hash({whole_row})" if may_overlap else "NULL AS part, NULL"
+    kept = reader.value(
+        f"""INSERT INTO log SELECT {", ".join(values.values())}, order_hash, part, row_hash
+        FROM (SELECT {as_roles}, hash({order}) AS order_hash, {origin} AS row_hash FROM {table.relation})
+        WHERE {values["user"]} IS NOT NULL AND {values["item"]} IS NOT NULL
+            AND ("user" <> $user OR item <> $item) AND NOT (prefix("user", '---') AND prefix(item, '---'))""",
+        headings,
+    )
+    total = filled + len(table.ragged)
+    found = ", ".join(f"{role} = {quoted(table.names[column])}" for role, column in roles.items())
+    log.info("Read %s rows from %s: %s", f"{total:,}", table.label, found)
+    report_dropped(len(table.ragged), f"rows without {len(table.names)} cells", of=total)
+    report_dropped(
+        max(0, filled - kept),
+        "rows with a blank ID or a null, such as guests' orders, or that repeat the header",
+        of=total,
+    )
+
+
+def _drop_overlaps(reader: Reader) -> None:
+    """Exports often share some days. A purchase that came twice would survive its return."""
+    dropped = reader.value(
+        """DELETE FROM log USING (
+            SELECT row_hash, arg_max(part, copies) AS part FROM (
+                SELECT row_hash, part, count(*) AS copies FROM log WHERE part IS NOT NULL GROUP BY ALL
+            ) GROUP BY row_hash HAVING count(*) > 1
+        ) AS kept WHERE log.row_hash = kept.row_hash AND log.part <> kept.part"""
+    )
+    total = dropped + reader.value("SELECT count(*) FROM log")
+    report_dropped(dropped, "rows that another of the files has too", of=total)
+
+
+def gather_rows(
+    reader: Reader,
+    sources: Sequence[Source],
+    options: DataOptions,
+    item_table: Table | None,
+    earlier: Mapping[str, Any],
+) -> tuple[Table, dict[str, int]]:
+    """Makes the table `log`, with a column for each role. It returns the first file's table and roles,
+    which files with the same columns follow."""
+    texts = ", ".join(f"{quoted(role)} VARCHAR" for role in columns.ROLES)
+    reader.db.execute(f"CREATE TABLE log ({texts}, order_hash UBIGINT, part INT, row_hash UBIGINT)")
+    expected = [options.user_column, options.item_column, *columns.LOG_NAMES]
+    expected += [earlier.get("user_column"), earlier.get("item_column")]
+    first = None
+    for number, (content, split) in enumerate(sources):
+        table = open_table(reader, content, expected, as_lists=first[0].is_lists if first else None)
+        table = with_shared_cells(reader, table)
+        if first and table.names == first[0].names:
+            roles = first[1]
+        else:
+            roles = find_roles(
+                reader, table, with_earlier_columns(options, earlier, table), item_table
+            )
+            unused = [
+                name for column, name in enumerate(table.names) if column not in roles.values()
+            ]
+            if unused:
+                log.info("Columns that are not used: %s", ", ".join(map(quoted, unused[:20])))
+        if first and split is None and (odd := roles.keys() ^ first[1].keys()):
+            raise ValueError(
+                f"only one of {first[0].label} and {table.label} has a {min(odd)} column. If they are "
+                f"parts of one log, pass {option(f'{min(odd)}_column', 'none')}."
+            )
+        _append_rows(
+            reader, table, roles, split, options, part=number if len(sources) > 1 else None
+        )
+        reader.close(table)
+        first = first or (table, roles)
+    assert first is not None
+    if len(sources) > 1:
+        _drop_overlaps(reader)
+    return first

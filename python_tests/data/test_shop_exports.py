@@ -1,0 +1,226 @@
+"""Logs and item tables as shop systems and spreadsheets write them."""
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+import mmrec_fast as mf
+from mmrec_fast.data.features.markup import without_markup
+from mmrec_fast.data.history import History
+from python_tests.data.logs import (
+    ITEMS,
+    PAIRS,
+    ROWS,
+    assert_split_by_day,
+    csv_log,
+    likes,
+    plain_log,
+    write,
+)
+from python_tests.data.test_columns import day
+from python_tests.helpers import named_splits
+
+
+def orders(*rows, columns):
+    return pd.DataFrame([*rows], columns=columns.split(","))
+
+
+@pytest.mark.parametrize("quantity", [{}, {"qty": 1}])
+@pytest.mark.parametrize("undone", ["cancelled", "wc-refunded", "Voided"])
+def test_a_cancelled_order_undoes_no_other(undone, quantity):
+    rows = [("a", "x", 1, "paid"), ("a", "x", 2, undone), ("b", "x", 3, undone)]
+    log = orders(*rows, columns="user,item,date,status").assign(**quantity)
+    splits = named_splits(mf.load_dataset(log))
+    assert (splits["train"], splits["seen"]) == ({("a", "x")}, {("b", "x")})
+
+
+@pytest.mark.parametrize(
+    ("heading", "numbers", "events", "is_like"),
+    [
+        ("status", [1, 2], {}, True),
+        ("status", [1, 1], {}, False),  # one order's history
+        ("status", [1, 2], {"paid": 1, "refunded": -1}, False),
+        ("event", [1, 2], {}, False),
+    ],
+)
+def test_order_numbers_tell_a_reversal_from_another_order(heading, numbers, events, is_like):
+    rows = [("a", "x", 1, "paid"), ("a", "x", 2, "refunded"), ("b", "y", 1, "paid")]
+    log = orders(*rows, columns=f"user,item,date,{heading}").assign(order_id=[*numbers, 9])
+    assert (("a", "x") in likes(mf.load_dataset(log, events=events))) == is_like
+
+
+def test_a_negative_quantity_is_a_return_whatever_the_status():
+    rows = [("a", "x", "paid", 1), ("a", "x", "refunded", -1), ("b", "y", "paid", 1)]
+    log = orders(*rows, ("c", "y", "cancelled", 1), columns="user,item,status,product_qty")
+    assert likes(mf.load_dataset(log)) == {("b", "y")}
+
+
+def test_statuses_under_another_name_are_not_passed_over():
+    log = orders(("a", "x", "complete"), ("b", "x", "canceled"), columns="user,item,Zustand")
+    with pytest.raises(ValueError, match=r'holds "canceled".*event_column="Zustand"'):
+        mf.load_dataset(log)
+    assert likes(mf.load_dataset(log, event_column="Zustand")) == {("a", "x")}
+    assert len(likes(mf.load_dataset(log, event_column="none"))) == 2
+    with pytest.raises(ValueError, match="only the second shows"):
+        mf.load_dataset(log.assign(event="purchase"))
+
+
+def test_a_review_that_says_returned_is_no_status(tmp_path):
+    log = csv_log(
+        tmp_path / "log.csv", "user,item,summary", lambda u, i, d: f"{u},{i},{d or 'Returned'}"
+    )
+    assert likes(mf.load_dataset(log)) == PAIRS
+
+
+@pytest.mark.parametrize("as_frames", [False, True])
+def test_shopifys_exports(tmp_path, as_frames):
+    log = [
+        "Name,Email,Financial Status,Created at,Lineitem quantity,Lineitem sku",
+        "#1,a@example.com,paid,2024-01-01 10:00:00 -0500,1,TEE-S",
+        "#1,,,,2,MUG",
+        "#1,,,,1,",
+        "#2,b@example.com,refunded,2024-01-02 10:00:00 -0500,1,MUG",
+        "#2,b@example.com,,2024-01-02 10:00:00 -0500,1,TEE-M",
+    ]
+    products = [
+        "Handle,Title,Option1 Value,Variant SKU,Status",
+        "tee,Tee,S,TEE-S,active",
+        "tee,,,TEE-M,",
+        "tee,,,,",
+        "mug,Mug,,MUG,draft",
+    ]
+    log, products = write(tmp_path / "orders.csv", log), write(tmp_path / "items.csv", products)
+    if as_frames:
+        log, products = pd.read_csv(log), pd.read_csv(products)
+    kept = ["Status", "Option1 Value"]
+    data = mf.load_dataset(log, user_column="Email", items=products, keep_column=kept)
+    assert likes(data) == {("a@example.com", "TEE-S"), ("a@example.com", "MUG")}
+    assert data.counts["seen"] == 2
+    assert data.titles == {"TEE-S": "Tee", "TEE-M": "Tee", "MUG": "Mug"}
+    for wanted, items in (({"Status": ["active"]}, 2), ({"Option1 Value": ["S"]}, 1)):
+        assert data.catalogue.matching(wanted, 3).sum() == items
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_overlapping_exports_give_the_whole_log(tmp_path, seed):
+    generator = np.random.default_rng(seed)
+    log = pd.DataFrame(generator.integers(6, size=(150, 3)), columns=["user", "item", "date"])
+    log["qty"] = generator.choice([1, 1, -1], len(log))
+    for name, part in (("1", log[log.date <= 3]), ("2", log[log.date >= 2]), ("3", log[:0])):
+        part.to_csv(tmp_path / f"orders{name}.csv", index=False)
+    parts, whole = mf.load_dataset(tmp_path / "orders*.csv"), mf.load_dataset(log)
+    assert len(parts.interactions) == len(log)
+    assert named_splits(parts) == named_splits(whole)
+    assert History.of(parts).fading_counts(0).equal(History.of(whole).fading_counts(0))
+
+
+def test_undated_files_may_hold_the_same_purchase_twice(tmp_path):
+    log = plain_log(tmp_path)
+    again = write(tmp_path / "again.csv", log.read_text().splitlines())
+    assert len(mf.load_dataset([log, again]).interactions) == 2 * len(ROWS)
+
+
+def test_guests(warned):
+    users = [*range(1, 30), *["(not set)"] * 9]
+    assert len(mf.load_dataset(pd.DataFrame({"user": users, "item": "x"})).user_ids) == 29
+    assert "guests, leave it blank" not in warned()
+    mf.load_dataset(pd.DataFrame({"user": [*range(1, 30), *[0] * 29], "item": "x"}))
+    assert 'The user "0" has 50% of the rows' in warned()
+
+
+def test_ids_that_were_rounded_with_a_decimal_comma(tmp_path):
+    log = csv_log(tmp_path / "log.csv", "user;item", lambda u, i, d: f"{u};4,00{i}E+12")
+    with pytest.raises(ValueError, match="have been rounded"):
+        mf.load_dataset(log)
+
+
+@pytest.mark.parametrize("spelling", ["%d. %m. %Y", "%a, %d %b %Y 10:00:00 +0100"])
+def test_more_dates_under_an_unusual_heading(tmp_path, spelling):
+    log = csv_log(
+        tmp_path / "log.csv", "user;item;placed", lambda u, i, d: f"{u};{i};{day(d, spelling)}"
+    )
+    assert_split_by_day(mf.load_dataset(log))
+
+
+def test_dates_in_another_language_are_not_passed_over(tmp_path):
+    log = csv_log(
+        tmp_path / "log.csv", "user;item;Kauf", lambda u, i, d: f"{u};{i};{1 + d % 28}. Mär 2024"
+    )
+    with pytest.raises(ValueError, match="cannot read the date"):
+        mf.load_dataset(log)
+
+
+def test_a_sheet_for_each_year_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for year in ("2023", "2024"):
+        sheet = book.create_sheet(year)
+        for row in [("user", "item", "date"), *ROWS]:
+            sheet.append(row)
+    book.save(tmp_path / "log.xlsx")
+    with pytest.raises(ValueError, match='"2023" and "2024" have the same columns'):
+        mf.load_dataset(tmp_path / "log.xlsx")
+
+
+def test_pandas_split_json(tmp_path):
+    orders(*ROWS, columns="user,item,date").to_json(tmp_path / "log.json", orient="split")
+    assert_split_by_day(mf.load_dataset(tmp_path / "log.json"))
+
+
+def test_indented_json_in_a_file_with_no_suffix(tmp_path):
+    orders(*ROWS, columns="user,item,date").to_json(tmp_path / "log", orient="records", indent=2)
+    assert_split_by_day(mf.load_dataset(tmp_path / "log"))
+
+
+def test_an_id_column_that_matches_better_is_not_passed_over(tmp_path):
+    items = pd.DataFrame({"ID": ITEMS, "SKU": range(202, 210), "name": ITEMS})
+    with pytest.raises(ValueError, match=r'"SKU" has 6 .* "ID" has 8.*item_id'):
+        mf.load_dataset(plain_log(tmp_path), items=items)
+    titles = mf.load_dataset(plain_log(tmp_path), items=items, item_id="ID").titles
+    assert titles == {item: item for item in ITEMS}
+
+
+@pytest.mark.parametrize("source", ["items", "features"])
+def test_a_file_that_has_lost_leading_zeros(tmp_path, source):
+    log = csv_log(tmp_path / "log.csv", "user,item", lambda u, i, d: f"{u},{'0' * (i < 203)}{i}")
+    table = pd.DataFrame({"item": ITEMS, "x": 1.5})
+    with pytest.raises(ValueError, match="200 where the log has 0200"):
+        mf.load_dataset(log, **{source: table if source == "items" else {"text": table}})
+
+
+def test_items_that_no_filter_can_offer_are_counted(tmp_path, warned):
+    items = pd.DataFrame({"item": ITEMS[2:], "stock": "yes"})
+    mf.load_dataset(plain_log(tmp_path), items=items, keep_column="stock")
+    assert "lacks 2 of the log's items" in warned()
+
+
+def test_item_cells(tmp_path):
+    rows = [
+        "item,name,brand",
+        "200,Bag,acme",
+        "200,Umhängetasche aus Leder,",
+        "201,NULL,NULL",
+        "202,<b>Salt</b> &amp; pepper,NULL",
+    ]
+    items = write(tmp_path / "items.csv", rows)
+    data = mf.load_dataset(plain_log(tmp_path), items=items, entity="brand")
+    assert data.titles == {"200": "Bag", "202": "Salt & pepper"}
+    assert data.entities[0].tolist() == [0]
+
+
+def test_only_numbers_of_a_vector_are_its_dimensions(tmp_path):
+    table = pd.DataFrame({"Unnamed: 0.1": 7, "id": range(8), "sku": ITEMS, "a": 1.0, "b": 2.0})
+    data = mf.load_dataset(plain_log(tmp_path), features={"text": table})
+    assert data.modalities["text"].features.tolist() == [[1, 2]] * 8
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("<p>W<b>a</b>rm<br>light</p><style>p {top: 0}</style><li>5 &lt; 6", "Warm light 5 < 6"),
+        ('<img src="a.png">', ""),
+        ("for ages <3  and >1, R&D", "for ages <3  and >1, R&D"),
+    ],
+)
+def test_markup(text, words):
+    assert without_markup(text) == words
