@@ -69,15 +69,15 @@ def require_unrounded(ids: Collection[str], label: str) -> None:
         )
 
 
-def require_same_zeros(ids: Collection[str], log_items: Collection[str], label: str) -> None:
-    """Refuses a file that lacks some of the log's items mostly because of their leading zeros."""
-    others = {name.lstrip("0"): name for name in sorted({*ids} - {*log_items}) if name.isdecimal()}
-    lacking = sorted({*log_items} - {*ids})
+def require_same_zeros(wanted: Collection[str], known: Collection[str], sides: str) -> None:
+    """Refuses IDs that are not among the `known` ones mostly because of their leading zeros."""
+    others = {name.lstrip("0"): name for name in sorted({*known} - {*wanted}) if name.isdecimal()}
+    lacking = sorted({*wanted} - {*known})
     changed = [name for name in lacking if name.lstrip("0") in others]
     if len(changed) > 2 and 2 * len(changed) > len(lacking):
         raise ValueError(
-            f"{label} has IDs such as {others[changed[0].lstrip('0')]} where the log has {changed[0]}. "
-            "A spreadsheet may have dropped the leading zeros. Export the ID column again, as text."
+            f"{sides} have IDs that differ only in their leading zeros, such as {changed[0]} and "
+            f"{others[changed[0].lstrip('0')]}. Export the ID column again, as text."
         )
 
 

@@ -65,7 +65,7 @@ def _require_column_order(table_ids: list[str], user_ids: list[str], item_ids: l
 
 def _check_content(content: Content, options: DataOptions, log_items: list[str]) -> None:
     if table := content.table:
-        require_same_zeros(table.ids, log_items, table.label)
+        require_same_zeros(log_items, table.ids, f"the log and {table.label}")
         _check_overlap(table.label, table.ids, log_items)
         if table.kept:
             lacking = len({*log_items} - {*table.ids})
@@ -225,7 +225,7 @@ def load_unsplit(
     _check_content(content, options, log_items)
     content.encode(options)
     for name, vectors in content.vectors.items():
-        require_same_zeros(vectors.ids, log_items, f"the table of {name} features")
+        require_same_zeros(log_items, vectors.ids, f"the log and the {name} features")
         _check_overlap(f"the {name} features", vectors.ids, log_items)
     if options.split == "cold" and not content.vectors:
         raise ValueError(

@@ -15,13 +15,12 @@ from torch.nn.functional import pad
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.content import read_content
 from mmrec_fast.data.features.encoders import encode_images, encode_texts
-from mmrec_fast.data.features.markup import without_markup
 from mmrec_fast.data.features.thumbnails import thumbnails
 from mmrec_fast.data.features.vectors import Vectors, checked
-from mmrec_fast.data.ids import canonical_id, in_order, is_null
+from mmrec_fast.data.ids import canonical_id, in_order, is_null, require_same_zeros
 from mmrec_fast.data.interactions import report_dropped
 from mmrec_fast.data.io.columns import find
-from mmrec_fast.data.io.items import listed, open_items
+from mmrec_fast.data.io.items import listed, open_items, words_of
 from mmrec_fast.data.io.tables import Table, reading
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.recommender.new_items import Placement
@@ -209,9 +208,10 @@ def add_from_rows(
         **{name: _cells_by_id(name, column, ids) for name, column in cells.items()},
         columns=kept,
     )
-    changes.texts = {
-        item: words for item, text in changes.texts.items() if (words := without_markup(text))
-    }
+    changes.texts, changes.titles = (
+        {item: words for item, cell in column.items() if (words := words_of(cell))}
+        for column in (changes.texts, changes.titles)
+    )
     return _changed(scorer, ids, changes, device, needs_content=True)[0]
 
 
@@ -274,6 +274,7 @@ def add_from_files(scorer: Scorer, options: DataOptions, update: bool) -> tuple[
             set(table.ids),
         )
     named |= {item for vectors in content.vectors.values() for item in vectors.ids}
+    require_same_zeros(named, run.item_ids, "the new items and the run")
     ids = in_order(item for item in named if update or not scorer.has_vector(item))
     report_dropped(len(named) - len(ids), "items that the run already has")
     if ids and not (update or changes.vectors or changes.texts or changes.images):

@@ -231,8 +231,10 @@ def test_the_date_column_is_found(tmp_path, header, cells):
         ("date", lambda d: int(day(d, "%d%m%Y")), "sort wrongly", {"date_format": "%d%m%Y"}),
         *(
             ("date", lambda d, f=f: int(day(31 * d - 99, f)), "sort wrongly", {"date_format": f})
-            for f in ("%d%m%y", "%m%d%y", "%m%Y", "%d%m%Y%H%M", "%d%m%Y%H%M%S")
+            for f in ("%d%m%y", "%m%d%y", "%m%Y", "%d%m%y%H%M", "%d%m%Y%H%M", "%d%m%Y%H%M%S")
         ),
+        ("date", lambda d: float(day(31 * d, "%d%m%y")), "sort wrongly", {"date_format": "%d%m%y"}),
+        ("date", lambda d: d and day(31 * d, "%d%m%y"), "sort wrongly", None),
         ("date", lambda d: day(31 * d, "%m.%Y"), "sort wrongly", {"date_format": "%m.%Y"}),
         ("date", lambda d: day(d, "%y/%m/%d"), "year first or last", {"date_format": "%y/%m/%d"}),
         ("time", lambda d: (NEW_YEAR + d) * 1000 ** (d % 2), "more than one unit", None),
@@ -273,6 +275,6 @@ def test_a_return_that_only_a_second_column_shows_is_not_missed(role, names, kep
     rows = [("a", "x", *kept), ("b", "y", *kept), ("b", "x", *returned)]
     log = pd.DataFrame(rows, columns=["user", "item", *names])
     assert likes(mf.load_dataset(log[:2])) == {("a", "x"), ("b", "y")}
-    with pytest.raises(ValueError, match=f"only the second shows.*{role}_column"):
+    with pytest.raises(ValueError, match=f"would count as purchases.*{role}_column"):
         mf.load_dataset(log)
     assert likes(mf.load_dataset(log, **{f"{role}_column": names[1]})) == {("a", "x"), ("b", "y")}

@@ -28,11 +28,15 @@ def orders(*rows, columns):
 
 @pytest.mark.parametrize("quantity", [{}, {"qty": 1}])
 @pytest.mark.parametrize("undone", ["cancelled", "wc-refunded", "Voided"])
-def test_a_cancelled_order_undoes_no_other(undone, quantity):
+def test_a_cancelled_order_undoes_no_other(undone, quantity, warned):
     rows = [("a", "x", 1, "paid"), ("a", "x", 2, undone), ("b", "x", 3, undone)]
+    rows += [("c", "x", 4, "paid"), ("c", "x", 5, undone)]  # one order's history
     log = orders(*rows, columns="user,item,date,status").assign(**quantity)
-    splits = named_splits(mf.load_dataset(log))
-    assert (splits["train"], splits["seen"]) == ({("a", "x")}, {("b", "x")})
+    data = mf.load_dataset(log.assign(order_id=[1, 2, 3, 4, 4]))
+    assert (likes(data) - named_splits(data)["seen"], data.counts["seen"]) == ({("a", "x")}, 2)
+    assert "order numbers" not in warned()
+    mf.load_dataset(pd.concat([log, log[:1].assign(user="d")]))
+    assert "add a column order_id" in warned()
 
 
 @pytest.mark.parametrize(
@@ -52,18 +56,23 @@ def test_order_numbers_tell_a_reversal_from_another_order(heading, numbers, even
 
 def test_a_negative_quantity_is_a_return_whatever_the_status():
     rows = [("a", "x", "paid", 1), ("a", "x", "refunded", -1), ("b", "y", "paid", 1)]
-    log = orders(*rows, ("c", "y", "cancelled", 1), columns="user,item,status,product_qty")
+    log = orders(*rows, columns="user,item,status,product_qty").assign(order_id=[1, 2, 3])
+    assert likes(mf.load_dataset(log.rename(columns={"status": "kind"}))) == {("b", "y")}
     assert likes(mf.load_dataset(log)) == {("b", "y")}
 
 
-def test_statuses_under_another_name_are_not_passed_over():
+def test_statuses_under_another_name_are_not_passed_over(tmp_path):
     log = orders(("a", "x", "complete"), ("b", "x", "canceled"), columns="user,item,Zustand")
     with pytest.raises(ValueError, match=r'holds "canceled".*event_column="Zustand"'):
         mf.load_dataset(log)
     assert likes(mf.load_dataset(log, event_column="Zustand")) == {("a", "x")}
     assert len(likes(mf.load_dataset(log, event_column="none"))) == 2
-    with pytest.raises(ValueError, match="only the second shows"):
-        mf.load_dataset(log.assign(event="purchase"))
+    with pytest.raises(ValueError, match='or event_column="event"'):
+        mf.load_dataset(log.assign(event="purchase").astype("category"))
+    log[:1].to_csv(tmp_path / "1.csv")
+    log[1:].to_csv(tmp_path / "2.csv")
+    with pytest.raises(ValueError, match=r"2\.csv: column"):
+        mf.load_dataset(tmp_path / "*.csv")
 
 
 def test_a_review_that_says_returned_is_no_status(tmp_path):
@@ -76,12 +85,14 @@ def test_a_review_that_says_returned_is_no_status(tmp_path):
 @pytest.mark.parametrize("as_frames", [False, True])
 def test_shopifys_exports(tmp_path, as_frames):
     log = [
-        "Name,Email,Financial Status,Created at,Lineitem quantity,Lineitem sku",
-        "#1,a@example.com,paid,2024-01-01 10:00:00 -0500,1,TEE-S",
-        "#1,,,,2,MUG",
-        "#1,,,,1,",
-        "#2,b@example.com,refunded,2024-01-02 10:00:00 -0500,1,MUG",
-        "#2,b@example.com,,2024-01-02 10:00:00 -0500,1,TEE-M",
+        "Name,Email,Financial Status,Created at,Lineitem quantity,Lineitem sku,Cancelled at",
+        "#1,a@example.com,paid,2024-01-01 10:00:00 -0500,1,TEE-S,",
+        "#1,,,,2,MUG,",
+        "#1,,,,1,,",
+        "#2,b@example.com,refunded,2024-01-02 10:00:00 -0500,1,MUG,",
+        "#2,b@example.com,,2024-01-02 10:00:00 -0500,1,TEE-M,",
+        "#3,a@example.com,pending,2024-01-03 10:00:00 -0500,1,TEE-M,2024-01-04 10:00:00 -0500",
+        "#3,,,,2,MUG,",
     ]
     products = [
         "Handle,Title,Option1 Value,Variant SKU,Status",
@@ -96,7 +107,7 @@ def test_shopifys_exports(tmp_path, as_frames):
     kept = ["Status", "Option1 Value"]
     data = mf.load_dataset(log, user_column="Email", items=products, keep_column=kept)
     assert likes(data) == {("a@example.com", "TEE-S"), ("a@example.com", "MUG")}
-    assert data.counts["seen"] == 2
+    assert data.counts["seen"] == 3
     assert data.titles == {"TEE-S": "Tee", "TEE-M": "Tee", "MUG": "Mug"}
     for wanted, items in (({"Status": ["active"]}, 2), ({"Option1 Value": ["S"]}, 1)):
         assert data.catalogue.matching(wanted, 3).sum() == items
@@ -107,12 +118,25 @@ def test_overlapping_exports_give_the_whole_log(tmp_path, seed):
     generator = np.random.default_rng(seed)
     log = pd.DataFrame(generator.integers(6, size=(150, 3)), columns=["user", "item", "date"])
     log["qty"] = generator.choice([1, 1, -1], len(log))
-    for name, part in (("1", log[log.date <= 3]), ("2", log[log.date >= 2]), ("3", log[:0])):
-        part.to_csv(tmp_path / f"orders{name}.csv", index=False)
+    for name, part in (("1", log[:100]), ("2", log[log.date >= 2]), ("3", log[log.date <= 3])):
+        part.reset_index(drop=True).to_csv(tmp_path / f"orders{name}.csv")
     parts, whole = mf.load_dataset(tmp_path / "orders*.csv"), mf.load_dataset(log)
     assert len(parts.interactions) == len(log)
     assert named_splits(parts) == named_splits(whole)
     assert History.of(parts).fading_counts(0).equal(History.of(whole).fading_counts(0))
+
+
+def test_a_given_split_keeps_a_row_that_two_of_its_files_have(tmp_path):
+    for name in ("train", "test"):
+        orders(*ROWS, columns="user,item,date").to_csv(tmp_path / f"{name}.csv", index=False)
+    assert len(mf.load_dataset(tmp_path).interactions) == 2 * len(ROWS)
+
+
+def test_a_name_beside_a_line_items_quantity_is_no_shopify_export():
+    log = orders(
+        ("a", "x", "Mug", 1), (None, "x", "Mug", 1), columns="user,item,name,line_item_quantity"
+    )
+    assert len(mf.load_dataset(log).interactions) == 1
 
 
 def test_undated_files_may_hold_the_same_purchase_twice(tmp_path):
@@ -155,8 +179,12 @@ def test_a_sheet_for_each_year_is_refused(tmp_path):
     book = openpyxl.Workbook()
     for year in ("2023", "2024"):
         sheet = book.create_sheet(year)
-        for row in [("user", "item", "date"), *ROWS]:
-            sheet.append(row)
+        sheet.append(["user", "item", "date" if year == "2023" else "Date"])
+    for row in ROWS:
+        book["2024"].append(row)
+    book.save(tmp_path / "log.xlsx")
+    assert_split_by_day(mf.load_dataset(tmp_path / "log.xlsx"))
+    book["2023"].append(ROWS[0])
     book.save(tmp_path / "log.xlsx")
     with pytest.raises(ValueError, match='"2023" and "2024" have the same columns'):
         mf.load_dataset(tmp_path / "log.xlsx")
@@ -178,13 +206,15 @@ def test_an_id_column_that_matches_better_is_not_passed_over(tmp_path):
         mf.load_dataset(plain_log(tmp_path), items=items)
     titles = mf.load_dataset(plain_log(tmp_path), items=items, item_id="ID").titles
     assert titles == {item: item for item in ITEMS}
+    named_as_in_the_log = items.rename(columns={"SKU": "item"})
+    assert mf.load_dataset(plain_log(tmp_path), items=named_as_in_the_log).titles["202"] == "200"
 
 
 @pytest.mark.parametrize("source", ["items", "features"])
 def test_a_file_that_has_lost_leading_zeros(tmp_path, source):
     log = csv_log(tmp_path / "log.csv", "user,item", lambda u, i, d: f"{u},{'0' * (i < 203)}{i}")
     table = pd.DataFrame({"item": ITEMS, "x": 1.5})
-    with pytest.raises(ValueError, match="200 where the log has 0200"):
+    with pytest.raises(ValueError, match="leading zeros, such as 0200 and 200"):
         mf.load_dataset(log, **{source: table if source == "items" else {"text": table}})
 
 
@@ -200,7 +230,8 @@ def test_item_cells(tmp_path):
         "200,Bag,acme",
         "200,Umhängetasche aus Leder,",
         "201,NULL,NULL",
-        "202,<b>Salt</b> &amp; pepper,NULL",
+        "202,NULL,NULL",
+        "202,<b>Salt</b> &amp; pepper,",
     ]
     items = write(tmp_path / "items.csv", rows)
     data = mf.load_dataset(plain_log(tmp_path), items=items, entity="brand")

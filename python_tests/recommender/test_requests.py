@@ -361,3 +361,14 @@ def test_an_export_of_no_rows_warns(rec, tmp_path, warned):
     assert "no rows" not in warned()
     rec.export(tmp_path / "none.csv", allow=[])
     assert "none.csv has no rows" in warned()
+
+
+def test_added_items_are_read_as_the_runs_own_were(shop_files, tmp_path, capsys):
+    data = mf.load_dataset(shop_files / "orders.csv", features={"text": shop_files / "vectors.npz"})
+    rec = mf.fit("bpr", data, epochs=1, table_decay=1, out=tmp_path / "run")
+    vectors = np.load(shop_files / "vectors.npz")["vectors"]
+    rec.add_items(["a", "b"], {"text": vectors[:2]}, titles=["<b>Hat</b>", "NULL"])
+    assert rec.titles == {"a": "Hat"}
+    np.savez(tmp_path / "new.npz", ids=np.arange(len(vectors)), vectors=vectors)
+    features = ("--features", f"text={tmp_path / 'new.npz'}")
+    assert "leading zeros" in run(capsys, "add-items", tmp_path / "run", *features)[2]

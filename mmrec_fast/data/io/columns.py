@@ -50,7 +50,7 @@ EVENT = (
 )
 QUANTITY = (
     *("quantity", "qty", "units", "orderquantity", "quantityordered", "qtyordered"),
-    *(thing + word for thing in ("item", "product", "lineitem") for word in ("quantity", "qty")),
+    *("itemquantity", "lineitemquantity", "productqty"),
 )
 TIME = (
     *(event + when for when in ("timestamp", "datetime", "date", "time") for event in _EVENTS),

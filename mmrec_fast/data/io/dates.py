@@ -34,6 +34,7 @@ _DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y", "%d.%m.%y", "%d.%m
 _MONTH_FIRST = ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y")
 
 _NUMBER = "try_cast(replace(time, ',', '.') AS DOUBLE)"
+_DIGITS = r"regexp_replace(time, '\.0+$', '')"  # beside a blank, pandas writes 311224 as 311224.0
 # DuckDB's cast wants seconds before an offset, and no space.
 _TIDIED = r"""regexp_replace(
     regexp_replace(time, ' ([-+]\d\d:?\d\d)$', '\1'), '([ T]\d\d:\d\d)([-+Z])', '\1:00\2')"""
@@ -41,7 +42,7 @@ _ISO = rf"""CASE WHEN regexp_matches(time, '^\d{{4}}[-/]')
     THEN epoch(coalesce(try_cast(time AS TIMESTAMPTZ), try_cast({_TIDIED} AS TIMESTAMPTZ))) END"""
 LIKE_A_DATE = (
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ](\d\d){1,2}"
-    r"|(\pL{3}, )?\d\d?\.? (\d\d?\.|\pL{3,9}\.?) \d{4}"
+    r"|([A-Za-z]{3}, )?\d\d?\.? (\d\d?\.|[A-Za-zÀ-ž]{3,9}\.?) \d{4}"
     r"|[A-Za-z]{3,9} \d+,? \d{4})([ T,]|$)"
 )
 # Numbers that are really dates, and would sort wrongly by value: each with its likely format.
@@ -55,6 +56,7 @@ _DATES_AS_NUMBERS = {
 }
 # Day numbers and counters can look like these too, but would span many decades if they were read so.
 _SHORT_DATES_AS_NUMBERS = ("%d%m%y", "%m%d%y", "%m%Y")
+_DIGITS_BY_CLOCK = {"": r"\d{5,6}", "%H%M": r"\d{9,10}", "%H%M%S": r"\d{11,12}"}
 _LONGEST_LOG_SECONDS = 25 * 365 * 86_400
 _YEAR_FIRST = ("%y/%m/%d", "%y-%m-%d", "%y.%m.%d")
 
@@ -70,7 +72,7 @@ def _in_format(date_format: str) -> str:
     text = "time"
     if re.fullmatch("%[dmy](%[dmyYHMS])+", date_format):  # as a number, 010224 loses its first zero
         digits = len(date_format) + 2 * date_format.count("%Y")
-        text = f"lpad(time, greatest({digits}, length(time))::INT, '0')"
+        text = f"lpad({_DIGITS}, greatest({digits}, length({_DIGITS}))::INT, '0')"
     escaped = date_format.replace("'", "''")
     return f"epoch(try_strptime({text}, '{escaped}'))"
 
@@ -90,12 +92,16 @@ class _Column:
         self.db = db
         self.rows = f"FROM (SELECT {cell} AS time FROM {relation}) WHERE time IS NOT NULL"
 
+    def without_zeros(self) -> "_Column":
+        """A 0 often stands for a missing date."""
+        return _Column(self.db, "time", f"({self.rows} AND {_NUMBER} <> 0)")
+
     def first(self, condition: str) -> str | None:
         row = self.db.execute(f"SELECT time {self.rows} AND {condition} LIMIT 1").fetchone()
         return row[0] if row else None
 
     def all_match(self, pattern: str) -> bool:
-        return self.first(f"NOT regexp_full_match(time, '{pattern}')") is None
+        return self.first(f"NOT regexp_full_match({_DIGITS}, '{pattern}')") is None
 
     def first_unread(self, reading: str) -> str | None:
         return self.first(f"NOT coalesce(isfinite({reading}), false)")
@@ -118,12 +124,13 @@ def _likely_format(column: _Column) -> str | None:
     for pattern, date_format in _DATES_AS_NUMBERS.items():
         if column.all_match(pattern):
             return date_format
-    if not column.all_match(r"\d{5,6}"):
+    clocks = (c for c, digits in _DIGITS_BY_CLOCK.items() if column.all_match(digits))
+    if (clock := next(clocks, None)) is None:
         return None
-    longest, year_first = float(_LONGEST_LOG_SECONDS), _in_format("%y%m%d")
+    longest, year_first = float(_LONGEST_LOG_SECONDS), _in_format("%y%m%d" + clock)
     if column.first_unread(year_first) is None:  # which sorts rightly
         longest = min(longest, column.span(year_first))
-    for date_format in _SHORT_DATES_AS_NUMBERS:
+    for date_format in (day + clock for day in _SHORT_DATES_AS_NUMBERS):
         reading = _in_format(date_format)
         if (
             column.first_unread(reading) is None
@@ -137,14 +144,14 @@ def _likely_format(column: _Column) -> str | None:
 
 
 def _require_plain_numbers(column: _Column, label: str) -> None:
-    if date_format := _likely_format(column):
+    if column.first("true") and (date_format := _likely_format(column)):
         cause = f"dates such as {quoted(column.first('true') or '')} would sort wrongly as numbers"
         raise _ask_for_format(label, cause, date_format)
 
 
 def _guess_reading(column: _Column, label: str) -> str:
     if column.first_unread(_NUMBER) is None:
-        _require_plain_numbers(column, label)
+        _require_plain_numbers(column.without_zeros(), label)
         return _NUMBER
     if column.first_unread(_ISO) is None:
         return _ISO

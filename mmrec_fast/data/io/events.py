@@ -61,16 +61,30 @@ def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str
     return weights
 
 
-def _are_orders_own_states(reader: Reader, is_undone: str) -> bool:
-    """Whether a row with a status such as "cancelled" is that order itself, and so undoes no other.
-    If such rows were the reversals of purchases, nearly all would have a purchase beside them, with
-    the same order number if there is one."""
+def _is_void_order(reader: Reader, factor: str) -> str:
+    """SQL for whether a row with a status such as "cancelled" is that order itself, and so undoes no
+    other. It is if no row with its order number bought the item."""
+    reader.db.execute(
+        f"""CREATE TABLE bought AS SELECT DISTINCT order_id AS number, item AS product FROM log
+        WHERE order_id IS NOT NULL AND {factor} > 0"""
+    )
+    return f"""{factor} < 0 AND coalesce({QUANTITY}, 0) >= 0 AND order_id IS NOT NULL
+        AND NOT EXISTS (FROM bought WHERE number = order_id AND product = item)"""
+
+
+def _warn_of_unnumbered_orders(reader: Reader, factor: str, heading: str) -> None:
+    """If such rows were the reversals of purchases, nearly all would have a purchase beside them."""
     lone_share = reader.value(
         f"""SELECT avg(is_lone::INT) FROM (
-            SELECT bool_and({is_undone}) AS is_lone FROM log
-            GROUP BY "user", item, order_hash HAVING bool_or({is_undone}))"""
+            SELECT bool_and({factor} < 0) AS is_lone FROM log WHERE order_id IS NULL
+            GROUP BY "user", item HAVING bool_or({factor} < 0))"""
     )
-    return (lone_share or 0) > _MOST_LONE_REVERSALS
+    if _MOST_LONE_REVERSALS < (lone_share or 0) < 1:
+        log.warning(
+            "With no order numbers, a cancelled or refunded row of column %s undoes the user's earlier "
+            "purchase of the item. If each row is an order of its own, add a column order_id.",
+            quoted(heading),
+        )
 
 
 def weigh_rows(
@@ -95,13 +109,10 @@ def weigh_rows(
         if any(browsing):
             values["browsed"] = "coalesce(event, '') IN (SELECT name FROM events WHERE browsing)"
         factor = "(SELECT factor FROM events WHERE name = coalesce(event, ''))"
-        is_status = columns.key(event_heading).endswith(("status", "state"))
         names_returns = any(weight < 0 for weight in options.events.values())
-        if is_status and not names_returns and _are_orders_own_states(reader, f"{factor} < 0"):
-            log.info(
-                "A cancelled or refunded order counts as not bought, and undoes no other order"
-            )
-            is_void = f"{factor} < 0 AND coalesce({QUANTITY}, 0) >= 0"
+        if columns.key(event_heading).endswith(("status", "state")) and not names_returns:
+            _warn_of_unnumbered_orders(reader, factor, event_heading)
+            is_void = _is_void_order(reader, factor)
         weight = f"(CASE WHEN {factor} < 0 THEN -1 ELSE {factor} * {weight} END)"
     elif "weight" not in roles:
         return {"quantities": f"coalesce({QUANTITY}, 'nan')"} if "quantity" in roles else {}

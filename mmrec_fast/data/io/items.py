@@ -42,7 +42,7 @@ class ItemTable:
 def id_names(log_heading: str | None) -> list[str]:
     """The names that an item's ID may go by, best first. A bare "id" is often just a row number."""
     own = [log_heading] if log_heading and not log_heading.isdigit() else []
-    return [*own, *columns.ITEM, "variantsku", "id"]
+    return [*own, *columns.ITEM, "id", "variantsku"]
 
 
 def id_column(table: Table, given: str | None, log_heading: str | None) -> int:
@@ -118,7 +118,8 @@ def _values(cell: str) -> list[str]:
     return [cell] if cell else []
 
 
-def _words(cell: str) -> str:
+def words_of(cell: str) -> str:
+    """Of a title or a text."""
     return "" if is_null(cell) else without_markup(" ".join(_values(cell)))
 
 
@@ -155,7 +156,11 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
     # Of an ID's rows the fullest is kept, whatever their order.
     fullest_last = sorted(
         zip(row_ids, rows, strict=True),
-        key=lambda pair: (sum(map(bool, pair[1])), sum(map(len, pair[1])), pair),
+        key=lambda pair: (
+            sum(bool(cell) and not is_null(cell) for cell in pair[1]),
+            sum(map(len, pair[1])),
+            pair,
+        ),
     )
     by_id = {item: dict(zip(wanted, row, strict=True)) for item, row in fullest_last if item}
     blank = row_ids.count("")
@@ -176,7 +181,7 @@ def read_items(reader: Reader, table: Table, options: DataOptions) -> ItemTable:
         raise ValueError(f"{table.label} has no sound row with an item ID")
 
     def joined(*chosen: int | None) -> dict[str, str]:
-        parts = {item: [_words(row[c]) for c in chosen] for item, row in by_id.items()}
+        parts = {item: [words_of(row[c]) for c in chosen] for item, row in by_id.items()}
         return {item: ". ".join(filter(None, texts)) for item, texts in parts.items() if any(texts)}
 
     names: dict[tuple[int, str], str] = {}  # an entity goes by the first of its spellings

@@ -41,6 +41,7 @@ def _are_users_lists(whole: Any, expected: Expected) -> bool:
         isinstance(whole, dict)
         and all(isinstance(items, list) for items in whole.values())
         and expected.keys.isdisjoint(map(key, whole))
+        and "columns" not in whole
     )
 
 
@@ -50,6 +51,7 @@ def _is_split_frame(whole: Any) -> bool:
         isinstance(whole, dict)
         and whole.keys() - {"index"} == {"columns", "data"}
         and all(isinstance(part, list) for part in whole.values())
+        and all(isinstance(name, str | int) for name in whole["columns"])
         and all(isinstance(row, list) for row in whole["data"])
     )
 

@@ -8,12 +8,14 @@ from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.ids import NULLS
 from mmrec_fast.data.interactions import report_dropped
 from mmrec_fast.data.io import columns
+from mmrec_fast.data.io.events import QUANTITY
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.numbers import plain_numbers
 from mmrec_fast.data.io.roles import find_roles, with_earlier_columns
 from mmrec_fast.data.io.shopify import with_shared_cells
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted
+from mmrec_fast.data.io.unread_returns import require_no_unread_returns
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
@@ -80,17 +82,14 @@ def _append_rows(
         role: table.names[roles[role]] if table.has_header else "" for role in ("user", "item")
     }
     as_roles = ", ".join(f'{cell} AS "{role}"' for role, cell in cells.items())
-    order = table.text(columns.find(table.names, columns.ORDER) if "event" in roles else None)
-    # Without a date, two equal rows may well be two purchases.
-    may_overlap = part is not None and "time" in roles and split is None and "split" not in roles
-    whole_row = ", ".join(map(table.text, range(len(table.names))))
-    origin = f"{part} AS part, hash({whole_row})" if may_overlap else "NULL AS part, NULL"
+    has_use_for_orders = "event" in roles or part is not None
+    order = table.text(columns.find(table.names, columns.ORDER) if has_use_for_orders else None)
     kept = reader.value(
-        f"""INSERT INTO log SELECT {", ".join(values.values())}, order_hash, part, row_hash
-        FROM (SELECT {as_roles}, hash({order}) AS order_hash, {origin} AS row_hash FROM {table.relation})
+        f"""INSERT INTO log SELECT {", ".join(values.values())}, {_unless_null("order_id")}, $part
+        FROM (SELECT {as_roles}, {order} AS order_id FROM {table.relation})
         WHERE {values["user"]} IS NOT NULL AND {values["item"]} IS NOT NULL
             AND ("user" <> $user OR item <> $item) AND NOT (prefix("user", '---') AND prefix(item, '---'))""",
-        headings,
+        headings | {"part": part},
     )
     total = filled + len(table.ragged)
     found = ", ".join(f"{role} = {quoted(table.names[column])}" for role, column in roles.items())
@@ -104,13 +103,16 @@ def _append_rows(
 
 
 def _drop_overlaps(reader: Reader) -> None:
-    """Exports often share some days. A purchase that came twice would survive its return."""
+    """Exports often share some days, and a purchase that came twice would survive its return. Equal
+    rows with no date, or in a given split, are left alone."""
+    key = f'hash("user", item, time, event, {QUANTITY}, rating, weight, order_id)'
     dropped = reader.value(
-        """DELETE FROM log USING (
-            SELECT row_hash, arg_max(part, copies) AS part FROM (
-                SELECT row_hash, part, count(*) AS copies FROM log WHERE part IS NOT NULL GROUP BY ALL
-            ) GROUP BY row_hash HAVING count(*) > 1
-        ) AS kept WHERE log.row_hash = kept.row_hash AND log.part <> kept.part"""
+        f"""DELETE FROM log USING (
+            SELECT key, arg_max(part, copies) AS kept FROM (
+                SELECT {key} AS key, part, count(*) AS copies FROM log
+                WHERE time IS NOT NULL AND split IS NULL GROUP BY ALL
+            ) GROUP BY key HAVING count(*) > 1
+        ) WHERE {key} = key AND part <> kept"""
     )
     total = dropped + reader.value("SELECT count(*) FROM log")
     report_dropped(dropped, "rows that another of the files has too", of=total)
@@ -126,19 +128,18 @@ def gather_rows(
     """Makes the table `log`, with a column for each role. It returns the first file's table and roles,
     which files with the same columns follow."""
     texts = ", ".join(f"{quoted(role)} VARCHAR" for role in columns.ROLES)
-    reader.db.execute(f"CREATE TABLE log ({texts}, order_hash UBIGINT, part INT, row_hash UBIGINT)")
+    reader.db.execute(f"CREATE TABLE log ({texts}, order_id VARCHAR, part INT)")
     expected = [options.user_column, options.item_column, *columns.LOG_NAMES]
     expected += [earlier.get("user_column"), earlier.get("item_column")]
     first = None
     for number, (content, split) in enumerate(sources):
         table = open_table(reader, content, expected, as_lists=first[0].is_lists if first else None)
         table = with_shared_cells(reader, table)
+        named = with_earlier_columns(options, earlier, table)
         if first and table.names == first[0].names:
             roles = first[1]
         else:
-            roles = find_roles(
-                reader, table, with_earlier_columns(options, earlier, table), item_table
-            )
+            roles = find_roles(reader, table, named, item_table)
             unused = [
                 name for column, name in enumerate(table.names) if column not in roles.values()
             ]
@@ -149,6 +150,7 @@ def gather_rows(
                 f"only one of {first[0].label} and {table.label} has a {min(odd)} column. If they are "
                 f"parts of one log, pass {option(f'{min(odd)}_column', 'none')}."
             )
+        require_no_unread_returns(reader, table, roles, named)
         _append_rows(
             reader, table, roles, split, options, part=number if len(sources) > 1 else None
         )

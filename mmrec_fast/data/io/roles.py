@@ -9,13 +9,11 @@ from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.ids import canonical_id
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.dates import LIKE_A_DATE, date_reading, has_falls
-from mmrec_fast.data.io.events import is_return
 from mmrec_fast.data.io.items import item_ids_in
 from mmrec_fast.data.io.tables import Reader, Table, quoted
 from mmrec_fast.data.options import DataOptions
 
 _DATE_WORD = re.compile(r"time|date|epoch|unix|[\W_](ts|at)$", re.IGNORECASE)
-_MOST_STATUSES = 30
 
 
 def _ambiguous(table: Table, role: str, rivals: list[int], reason: str = "") -> ValueError:
@@ -74,45 +72,6 @@ def _sole_column(reader: Reader, table: Table, role: str, rivals: list[int]) -> 
     if differ and reader.value(f"SELECT count(*) FROM {table.relation} WHERE {differ}"):
         raise _ambiguous(table, role, rivals)
     return next(iter(rivals), None)
-
-
-def _column_with_returns(reader: Reader, table: Table, role: str, rivals: list[int]) -> int | None:
-    """The first of several columns of events or quantities will do, unless it misses a return."""
-
-    def mark(column: int) -> str:
-        return table.text(column) if role == "event" else f"left({table.text(column)}, 1)"
-
-    def shows_return(cell: str | None) -> bool:
-        return is_return(cell or "") if role == "event" else cell == "-"
-
-    for other in rivals[1:]:
-        query = f"SELECT DISTINCT {mark(rivals[0])}, {mark(other)} FROM {table.relation}"
-        cells = reader.db.execute(query).fetchall()
-        if any(shows_return(second) and not shows_return(first) for first, second in cells):
-            reason = ", and only the second shows some of the returns"
-            raise _ambiguous(table, role, [rivals[0], other], reason)
-    return next(iter(rivals), None)
-
-
-def _require_no_unread_returns(reader: Reader, table: Table, roles: Mapping[str, int]) -> None:
-    """A column of statuses may have any name. It shows by its few values, of which one is a return."""
-    for column, kind in enumerate(table.types):
-        if column in roles.values() or not kind.startswith(("VARCHAR", "ENUM")):
-            continue
-        cells = f"SELECT {table.text(column)} AS cell FROM {table.relation}"
-        kinds = reader.value(f"SELECT count(DISTINCT cell) FROM ({cells} LIMIT 1000)")
-        values = reader.distinct(table, column) if kinds <= _MOST_STATUSES else []
-        if len(values) > _MOST_STATUSES or not (returns := sorted(filter(is_return, values))):
-            continue
-        if "event" in roles:
-            _column_with_returns(reader, table, "event", [roles["event"], column])
-            continue
-        name = table.names[column]
-        raise ValueError(
-            f"{table.label}: column {quoted(name)} holds {quoted(returns[0])}, and such rows would "
-            f"count as purchases. Pass {option('event_column', name)}, or "
-            f"{option('event_column', 'none')} if they should."
-        )
 
 
 def _share(reader: Reader, table: Table, column: int, condition: str, rows: int = 1000) -> float:
@@ -254,10 +213,7 @@ def find_roles(
         elif role == "weight":
             column = None
         else:
-            rivals = free(columns.EVENT if role == "event" else columns.QUANTITY)
-            column = _column_with_returns(reader, table, role, rivals)
+            column = next(iter(free(columns.EVENT if role == "event" else columns.QUANTITY)), None)
         if column is not None:
             roles[role] = column
-    if table.has_header and given["event"] is None:
-        _require_no_unread_returns(reader, table, roles)
     return {role: roles[role] for role in columns.ROLES if role in roles}

@@ -1,29 +1,34 @@
 """Shopify's exports. They give the cells of an order, or of a product, on the first of its rows only."""
 
+import logging
 from dataclasses import replace
 
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.tables import Reader, Table
 
-# By a column that marks the kind of export: the column that groups its rows, and how the names of
+log = logging.getLogger(__name__)
+
+# By the columns that mark the kind of export, of which the first groups its rows: how the names of
 # each row's own columns begin.
 _EXPORTS = {
-    "lineitemquantity": ("name", ("lineitem",)),
-    "variantsku": ("handle", ("variant", "option")),
+    ("name", "financialstatus", "lineitemquantity"): ("lineitem",),
+    ("handle", "variantsku"): ("variant", "option"),
 }
 
 
 def with_shared_cells(reader: Reader, table: Table) -> Table:
     """With those cells on every row. Any other table is returned as it is."""
     keys = [columns.key(name) for name in table.names]
-    found = [export for mark, export in _EXPORTS.items() if {mark, export[0]} <= {*keys}]
-    if not found:
+    marks = next((marks for marks in _EXPORTS if {*marks} <= {*keys}), None)
+    if marks is None:
         return table
-    group_key, own_prefixes = found[0]
-    group = table.text(keys.index(group_key))
+    log.info("%s is a Shopify export, so later rows take their first row's cells", table.label)
+    group, own_prefixes = table.text(keys.index(marks[0])), _EXPORTS[marks]
     cells, types = [], []
     for column, key in enumerate(keys):
         is_own, own = key.startswith(own_prefixes), table.text(column)
+        if key == "financialstatus" and "cancelledat" in keys:  # it may still say "pending"
+            own = f"if({table.text(keys.index('cancelledat'))} IS NULL, {own}, 'cancelled')"
         shared = f"if({group} IS NULL, NULL, first_value({own} IGNORE NULLS) OVER rows_of_one)"
         cells.append(f"c{column}" if is_own else f"coalesce({own}, {shared}) AS c{column}")
         types.append(table.types[column] if is_own else "VARCHAR")

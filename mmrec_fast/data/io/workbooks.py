@@ -9,6 +9,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from mmrec_fast.data.io.columns import key
 from mmrec_fast.data.io.delimited import SAMPLE_LINES, read_delimited
 from mmrec_fast.data.io.layout import Expected, find_layout
 from mmrec_fast.data.io.tables import Reader, Table, quoted
@@ -54,18 +55,18 @@ def read_workbook(reader: Reader, path: Path, expected: Expected) -> Table:
     except (zipfile.BadZipFile, KeyError, openpyxl.utils.exceptions.InvalidFileException) as error:
         raise ValueError(f"{path} is not an xlsx workbook ({error})") from error
     with contextlib.closing(book):
+        samples = {sheet: _as_csv(sheet, SAMPLE_LINES).readlines() for sheet in book.worksheets}
         layouts = {
-            sheet: find_layout(_as_csv(sheet, SAMPLE_LINES).readlines(), expected)
-            for sheet in book.worksheets
+            sheet: layout
+            for sheet, lines in samples.items()
+            if (layout := find_layout(lines, expected)) and len(lines) > layout.lines_above
         }
-        filled = {sheet: layout for sheet, layout in layouts.items() if layout is not None}
-        if not filled:
+        if not layouts:
             raise ValueError(f"{path} is empty")
-        sheet = max(filled, key=lambda sheet: filled[sheet].known_names)
-        alike = [
-            quoted(s.title) for s, layout in filled.items() if layout.names == filled[sheet].names
-        ]
-        if len(alike) > 1 and filled[sheet].names:
+        sheet = max(layouts, key=lambda sheet: layouts[sheet].known_names)
+        headers = {sheet: {*map(key, layout.names or ())} for sheet, layout in layouts.items()}
+        alike = [quoted(other.title) for other in headers if headers[other] == headers[sheet]]
+        if len(alike) > 1 and headers[sheet]:
             raise ValueError(
                 f"{path}: the sheets {' and '.join(alike[:2])} have the same columns, and only one "
                 "sheet can be read. Save each that you need as a file of its own."
