@@ -5,8 +5,6 @@ import json
 from pathlib import Path
 from typing import Any, TextIO
 
-import duckdb
-
 from mmrec_fast.data.io.columns import key
 from mmrec_fast.data.io.layout import Expected
 from mmrec_fast.data.io.tables import Reader, Table, literal
@@ -101,13 +99,13 @@ def read_json(reader: Reader, file: TextIO, label: str, expected: Expected) -> T
     names = [name for (name,) in reader.db.execute(keys).fetchall()]
     if not names:
         raise ValueError(f"{label} is empty, or holds no JSON objects")
-    pointers = ("/" + name.replace("~", "~0").replace("/", "~1") for name in names)
-    values = (
-        duckdb.FunctionExpression(
-            "json_extract_string", duckdb.ColumnExpression("json"), duckdb.ConstantExpression(p)
-        )
-        for p in pointers
+    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
+    cells = ", ".join(f"cells[{column + 1}] AS c{column}" for column in range(len(names)))
+    table = Table(label, reader.new_name(), names, ["VARCHAR"] * len(names), is_lists=is_lists)
+    reader.db.execute(
+        f"""CREATE TABLE {table.relation} AS SELECT {cells}
+        FROM (SELECT json_extract_string(json, ?::VARCHAR[]) AS cells FROM {name})""",
+        [pointers],
     )
-    table = reader.table_of(reader.db.table(name).select(*values), label)
-    table.names, table.is_lists = names, is_lists
+    reader.db.execute(f"DROP TABLE {name}")
     return table
