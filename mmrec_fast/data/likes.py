@@ -58,6 +58,11 @@ def like_threshold(rows: Interactions, options: DataOptions) -> float:
             f"pass {option('rating_column', column)}. If it holds something else, such as quantities, "
             f"pass {option('rating_column', 'none')}."
         )
+    if len(ratings) and ratings.min() == -1 and ratings.max() >= 5 and (ratings < 0).sum() > 2:
+        raise ValueError(
+            f"the ratings go from -1 to {ratings.max():g}, so -1 may stand for no rating. Leave those "
+            f"cells blank, or give the lowest rating that is a like with {option('min_rating')}."
+        )
     stray = _stray_rating(ratings)
     if stray is None and middle > 5 and (ratings >= middle).mean() < 0.02:
         stray = float(ratings.max())

@@ -278,3 +278,34 @@ def test_a_return_that_only_a_second_column_shows_is_not_missed(role, names, kep
     with pytest.raises(ValueError, match=f"would count as purchases.*{role}_column"):
         mf.load_dataset(log)
     assert likes(mf.load_dataset(log, **{f"{role}_column": names[1]})) == {("a", "x"), ("b", "y")}
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "message", "settling"),
+    [
+        (None, lambda u, i, d: f"{u},{day(d)}T10:00:00Z,{i}", "holds dates", {"item_column": 3}),
+        (None, lambda u, i, d: f"{u},{d / 7 - 3:.2f},{i}", "holds fractions", {"item_column": 3}),
+        (None, lambda u, i, d: "7:\n" * (d == 9) + f"{u},{1 + d % 5},{day(d)}", "Netflix", None),
+        (
+            "user,item,rating",
+            lambda u, i, d: f"{u},{i},{d % 10 or -1}",
+            "-1 may stand for no rating",
+            {"min_rating": -1},
+        ),
+        (
+            "customer_id,customer_unique_id,item",
+            lambda u, i, d: f"{d},{u},{i}",
+            "the user could be",
+            {"user_column": "customer_unique_id"},
+        ),
+    ],
+)
+def test_public_layouts_that_would_be_misread(tmp_path, header, row, message, settling):
+    log = csv_log(tmp_path / "log.csv", header, row)
+    with pytest.raises(ValueError, match=message):
+        mf.load_dataset(log)
+    if settling:
+        assert (
+            likes(mf.load_dataset(log, rating_column=None if header else "none", **settling))
+            == PAIRS
+        )

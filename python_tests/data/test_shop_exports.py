@@ -208,6 +208,8 @@ def test_an_id_column_that_matches_better_is_not_passed_over(tmp_path):
     assert titles == {item: item for item in ITEMS}
     named_as_in_the_log = items.rename(columns={"SKU": "item"})
     assert mf.load_dataset(plain_log(tmp_path), items=named_as_in_the_log).titles["202"] == "200"
+    with pytest.raises(ValueError, match='"item" has 2 '):
+        mf.load_dataset(plain_log(tmp_path), items=named_as_in_the_log.assign(item=range(206, 214)))
 
 
 @pytest.mark.parametrize("source", ["items", "features"])

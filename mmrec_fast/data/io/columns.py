@@ -29,6 +29,7 @@ _EVENTS = (
 )
 USER = (
     *_identifiers("user customer client reviewer visitor member shopper buyer"),
+    "customeruniqueid",
     "uid",
     "username",
 )
@@ -38,7 +39,7 @@ ITEM = (
     ],
     *("iid", "sku", "asin", "parentasin", "isbn", "lineitemsku"),
 )
-RATING = ("rating", "ratings", "stars", "overall", "starrating", "bookrating")
+RATING = ("rating", "ratings", "stars", "overall", "starrating", "bookrating", "reviewscore")
 LABEL = ("score", "label", "liked")  # ratings too, where there is none of the above
 EVENT = (
     *(

@@ -13,7 +13,7 @@ from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.ids import canonical_id, in_order, require_unrounded
 from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions
 from mmrec_fast.data.io import columns
-from mmrec_fast.data.io.dates import date_reading, require_one_unit
+from mmrec_fast.data.io.dates import LIKE_A_DATE, date_reading, require_one_unit
 from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
 from mmrec_fast.data.io.log_rows import gather_rows
 from mmrec_fast.data.io.sources import Source
@@ -69,6 +69,17 @@ def _require_single_items(item_ids: list[str], one_row_per_user: bool, label: st
             f"the separator, {quoted(separator[0].strip() or ' ')}, with {option('item_separator')}. "
             f"If it is one ID, pass {option('item_separator', 'none')}."
         )
+
+
+def _require_likely_ids(ids: list[str], column: str, label: str) -> None:
+    """For a column that was taken for its place alone."""
+    sample = ids[:: 1 + len(ids) // 1000]
+    for pattern, what in ((LIKE_A_DATE, "dates"), (r"-?\d*\.\d+$", "fractions")):
+        if 2 * sum(bool(re.match(pattern, name)) for name in sample) > len(sample):
+            raise ValueError(
+                f"{label}: column {column} holds {what}, such as {quoted(ids[-1])}, and so hardly IDs. "
+                f"Name the columns by number, with {option('user_column')} and {option('item_column')}."
+            )
 
 
 def _warn_of_guests(users: np.ndarray, user_ids: list[str]) -> None:
@@ -144,6 +155,9 @@ def read_interactions(
     ).fetchnumpy()
     db.execute("DROP TABLE log")
 
+    for role, ids in (("user", user_ids), ("item", item_ids)):
+        if not (table.has_header or getattr(options, f"{role}_column") or earlier):
+            _require_likely_ids(ids, table.names[roles[role]], label)
     one_row_per_user = len(arrays["users"]) == len(user_ids)
     if options.item_separator is None:
         _require_single_items(item_ids, one_row_per_user, label)

@@ -1,6 +1,7 @@
 """Gathers the usable rows of a log's files in one table, as text."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -65,6 +66,11 @@ def _append_rows(
         raise ValueError(
             f"{table.label}: {len(table.ragged):,} rows, such as line {table.ragged[0][0]:,}, do not have "
             f"{len(table.names)} cells. Put quotes around cells that hold the separator."
+        )
+    if table.ragged and all(re.fullmatch(r"\d+:", first) for _, first in table.ragged):
+        raise ValueError(
+            f"{table.label}: lines such as {quoted(table.ragged[0][1])} seem to name the item of the "
+            "rows below them, as in the Netflix Prize. Put the item in every row."
         )
     for role in ("user", "item"):
         _require_exact_floats(reader, table, roles[role])
