@@ -32,7 +32,7 @@ def test_a_cancelled_order_undoes_no_other(undone, quantity, warned):
     rows = [("a", "x", 1, "paid"), ("a", "x", 2, undone), ("b", "x", 3, undone)]
     rows += [("c", "x", 4, "paid"), ("c", "x", 5, undone)]  # one order's history
     log = orders(*rows, columns="user,item,date,status").assign(**quantity)
-    data = mf.load_dataset(log.assign(order_id=[1, 2, 3, 4, 4]))
+    data = mf.load_dataset(log.assign(order_number=[1, 2, 1, 1, 1]))
     assert (likes(data) - named_splits(data)["seen"], data.counts["seen"]) == ({("a", "x")}, 2)
     assert "order numbers" not in warned()
     mf.load_dataset(pd.concat([log, log[:1].assign(user="d")]))

@@ -56,7 +56,7 @@ _DATES_AS_NUMBERS = {
 }
 # Day numbers and counters can look like these too, but would span many decades if they were read so.
 _SHORT_DATES_AS_NUMBERS = ("%d%m%y", "%m%d%y", "%m%Y")
-_DIGITS_BY_CLOCK = {"": r"\d{5,6}", "%H%M": r"\d{9,10}", "%H%M%S": r"\d{11,12}"}
+_CLOCK_BY_DIGITS = {6: "", 10: "%H%M", 12: "%H%M%S"}  # counting any first zero that was lost
 _LONGEST_LOG_SECONDS = 25 * 365 * 86_400
 _YEAR_FIRST = ("%y/%m/%d", "%y-%m-%d", "%y.%m.%d")
 
@@ -124,8 +124,8 @@ def _likely_format(column: _Column) -> str | None:
     for pattern, date_format in _DATES_AS_NUMBERS.items():
         if column.all_match(pattern):
             return date_format
-    clocks = (c for c, digits in _DIGITS_BY_CLOCK.items() if column.all_match(digits))
-    if (clock := next(clocks, None)) is None:
+    digits = len((column.first("true") or "").partition(".")[0])
+    if (clock := _CLOCK_BY_DIGITS.get(digits + digits % 2)) is None:
         return None
     longest, year_first = float(_LONGEST_LOG_SECONDS), _in_format("%y%m%d" + clock)
     if column.first_unread(year_first) is None:  # which sorts rightly

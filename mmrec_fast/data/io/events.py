@@ -65,11 +65,11 @@ def _is_void_order(reader: Reader, factor: str) -> str:
     """SQL for whether a row with a status such as "cancelled" is that order itself, and so undoes no
     other. It is if no row with its order number bought the item."""
     reader.db.execute(
-        f"""CREATE TABLE bought AS SELECT DISTINCT order_id AS number, item AS product FROM log
-        WHERE order_id IS NOT NULL AND {factor} > 0"""
+        f"""CREATE TABLE bought AS SELECT DISTINCT "user" AS buyer, order_id AS number, item AS product
+        FROM log WHERE order_id IS NOT NULL AND {factor} > 0"""
     )
     return f"""{factor} < 0 AND coalesce({QUANTITY}, 0) >= 0 AND order_id IS NOT NULL
-        AND NOT EXISTS (FROM bought WHERE number = order_id AND product = item)"""
+        AND NOT EXISTS (FROM bought WHERE buyer = log."user" AND number = order_id AND product = item)"""
 
 
 def _warn_of_unnumbered_orders(reader: Reader, factor: str, heading: str) -> None:
