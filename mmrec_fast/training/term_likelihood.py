@@ -83,9 +83,10 @@ class LikelihoodSearch(TermSearch):
         return self.items.select(column).T
 
     def _scores(self, name: str, shapes: Terms) -> Tensor:
-        """At a weight of 1. They are kept until the term's own shape changes."""
-        own_shape = {shape: getattr(shapes, shape) for shape in [SHAPE_OF[name]] if shape}
-        term = Terms(**{name: 1.0}, **own_shape)
+        """One term's scores at a weight of 1. They are kept until its half-life or decay changes."""
+        term = Terms(**{name: 1.0})
+        if shape := SHAPE_OF[name]:
+            term = replace(term, **{shape: getattr(shapes, shape)})
         if name not in self._last_scores or self._last_scores[name][0] != term:
             self._last_scores[name] = term, self._scores_of(term)
         return self._last_scores[name][1]

@@ -100,7 +100,7 @@ class TermSearch:
     def __init__(self, training_set: TrainingSet, tables: Tables, settings: Settings) -> None:
         self.training_set, self.tables, self.settings = training_set, tables, settings
         self.valid = judged_pairs(training_set)
-        self.item_mean = training_set.view.items.select(tables.items).mean(0)
+        self.item_mean = training_set.item_mean(tables)
         self.evaluator, self.users = self._evaluator(self.valid, include_seen=False)
         self.objective = self._objective(self.evaluator, self.users)
         self.repeat_objective = None

@@ -136,12 +136,16 @@ class TrainingSet:
             )
         return self._links[key]
 
+    def item_mean(self, tables: Tables) -> Tensor:
+        """The mean of the trained items' vectors."""
+        return self.view.items.select(tables.items).mean(0)
+
     def score(self, tables: Tables, terms: Terms, settings: Settings) -> Score:
         """A model's tables with the terms added, as of the end of these training rows."""
         if terms == Terms():
             return Score(tables)
-        history, item_mean = self.view.history, self.view.items.select(tables.items).mean(0)
-        users = user_table(terms, history, tables.users, tables.items, item_mean)
+        history = self.view.history
+        users = user_table(terms, history, tables.users, tables.items, self.item_mean(tables))
         users[~tables.known_users] = 0
         items = item_table(terms, history, tables.items, len(self.candidates))
         items[~tables.known_items] = 0

@@ -45,8 +45,8 @@ LIKE_A_DATE = (
     r"|([A-Za-z]{3}, )?\d\d?\.? (\d\d?\.|[A-Za-zÀ-ž]{3,9}\.?) \d{4}"
     r"|[A-Za-z]{3,9} \d+,? \d{4})([ T,]|$)"
 )
-# Numbers that are really dates, and would sort wrongly by value: each with its likely format.
 _YEAR_LAST = r"[0-3]?\d[0-3]\d(19[7-9]\d|20[0-9]\d)"
+# Numbers that are really dates, and would sort wrongly by value: each with its likely format.
 _DATES_AS_NUMBERS = {
     _YEAR_LAST: "%d%m%Y",
     _YEAR_LAST + r"[0-2]\d[0-5]\d": "%d%m%Y%H%M",
@@ -119,12 +119,12 @@ def _ask_for_format(label: str, cause: str, example: str) -> ValueError:
     )
 
 
-def _likely_format(column: _Column) -> str | None:
+def _likely_format(column: _Column, example: str) -> str | None:
     """Of a column of numbers, if they seem to be dates whose order is not that of the numbers."""
     for pattern, date_format in _DATES_AS_NUMBERS.items():
         if column.all_match(pattern):
             return date_format
-    digits = len((column.first("true") or "").partition(".")[0])
+    digits = len(example.partition(".")[0])
     if (clock := _CLOCK_BY_DIGITS.get(digits + digits % 2)) is None:
         return None
     longest, year_first = float(_LONGEST_LOG_SECONDS), _in_format("%y%m%d" + clock)
@@ -144,8 +144,9 @@ def _likely_format(column: _Column) -> str | None:
 
 
 def _require_plain_numbers(column: _Column, label: str) -> None:
-    if column.first("true") and (date_format := _likely_format(column)):
-        cause = f"dates such as {quoted(column.first('true') or '')} would sort wrongly as numbers"
+    example = column.first("true")
+    if example and (date_format := _likely_format(column, example)):
+        cause = f"dates such as {quoted(example)} would sort wrongly as numbers"
         raise _ask_for_format(label, cause, date_format)
 
 

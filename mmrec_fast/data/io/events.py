@@ -61,7 +61,7 @@ def _event_weights(reader: Reader, label: str, options: DataOptions) -> dict[str
     return weights
 
 
-def _is_void_order(reader: Reader, factor: str) -> str:
+def _void_order_condition(reader: Reader, factor: str) -> str:
     """SQL for whether a row with a status such as "cancelled" is that order itself, and so undoes no
     other. It is if no row with its order number bought the item."""
     reader.db.execute(
@@ -112,7 +112,7 @@ def weigh_rows(
         names_returns = any(weight < 0 for weight in options.events.values())
         if columns.key(event_heading).endswith(("status", "state")) and not names_returns:
             _warn_of_unnumbered_orders(reader, factor, event_heading)
-            is_void = _is_void_order(reader, factor)
+            is_void = _void_order_condition(reader, factor)
         weight = f"(CASE WHEN {factor} < 0 THEN -1 ELSE {factor} * {weight} END)"
     elif "weight" not in roles:
         return {"quantities": f"coalesce({QUANTITY}, 'nan')"} if "quantity" in roles else {}

@@ -119,7 +119,7 @@ def _values(cell: str) -> list[str]:
 
 
 def words_of(cell: str) -> str:
-    """Of a title or a text."""
+    """A title or a text without its HTML markup. A null gives an empty string."""
     return "" if is_null(cell) else without_markup(" ".join(_values(cell)))
 
 

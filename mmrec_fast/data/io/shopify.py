@@ -8,8 +8,8 @@ from mmrec_fast.data.io.tables import Reader, Table
 
 log = logging.getLogger(__name__)
 
-# By the columns that mark the kind of export, of which the first groups its rows: how the names of
-# each row's own columns begin.
+# Each key lists the columns by which an export is known, and the first of them groups its rows. Each
+# value lists the prefixes of the columns that belong to a single row, and so are never filled in.
 _EXPORTS = {
     ("name", "financialstatus", "lineitemquantity"): ("lineitem",),
     ("handle", "variantsku"): ("variant", "option"),
