@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import sys
 import zlib
@@ -11,7 +12,7 @@ import mmrec_fast as mf
 from mmrec_fast._runtime import native
 from mmrec_fast.data.shop import generate_shop
 from python_tests.emulator.backend import EmulatedBackend
-from python_tests.emulator.build import build
+from python_tests.emulator.build import build, build_avx512
 from python_tests.helpers import write_csv
 
 settings.register_profile(
@@ -26,6 +27,9 @@ settings.load_profile("seeded")
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 EMULATED = pytest.param("emulated", marks=pytest.mark.emulated)
+INSTRUCTION_SETS = [*native.CPU_KERNELS]
+if "avx512" not in INSTRUCTION_SETS:
+    INSTRUCTION_SETS.append(pytest.param("emulated_avx512", marks=pytest.mark.emulated))
 
 
 def pytest_runtest_setup(item):
@@ -52,6 +56,22 @@ def emulator(emulator_cache):
     backend.close()
 
 
+@pytest.fixture(scope="session")
+def emulated_avx512(emulator_cache):
+    spec = importlib.util.spec_from_file_location(
+        "emulated._mmrec_fast", build_avx512(emulator_cache)
+    )
+    extension = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(extension)
+    return dict(extension.cpu_kernels())["portable"]
+
+
+def cpu_backend(request):
+    if request.param == "emulated_avx512":
+        return native.Backend(request.param, request.getfixturevalue(request.param))
+    return native.cpu_backend(request.param)
+
+
 def use_backend(request, monkeypatch):
     if request.param == "cuda":
         return torch.device("cuda", torch.cuda.current_device())
@@ -60,7 +80,7 @@ def use_backend(request, monkeypatch):
         salt = os.environ.get("MMREC_FAST_SCHEDULE", "")
         backend.reset(zlib.crc32((request.node.name + salt).encode()) >> 2)
     else:
-        backend = native.cpu_backend(request.param)
+        backend = cpu_backend(request)
     monkeypatch.setitem(native.BACKENDS, "cpu", backend)
     # This fills torch.empty with NaN, so an element that a kernel fails to write shows.
     torch.use_deterministic_algorithms(True)
@@ -68,7 +88,13 @@ def use_backend(request, monkeypatch):
     return torch.device("cpu")
 
 
-@pytest.fixture(params=[*native.CPU_KERNELS, EMULATED, CUDA])
+@pytest.fixture(params=INSTRUCTION_SETS)
+def instruction_set(request):
+    """Runs a test with the CPU back end of each instruction set."""
+    return cpu_backend(request)
+
+
+@pytest.fixture(params=[*INSTRUCTION_SETS, EMULATED, CUDA])
 def device(request, monkeypatch):
     """Runs a test on each instruction set, on the emulated CUDA kernels, and on a GPU."""
     return use_backend(request, monkeypatch)

@@ -1,1 +1,1 @@
-"""Runs the real CUDA sources on the host, under sanitizers. For tests only: see docs/cuda.md."""
+"""Runs the real CUDA and AVX-512 sources on any host. For tests only: see docs/cuda.md."""

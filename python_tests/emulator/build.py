@@ -1,4 +1,4 @@
-"""Compiles csrc/cuda and the bindings as host C++. Results are cached by preprocessed content."""
+"""Compiles kernels for hardware that this machine may lack. Results are cached by content."""
 
 import hashlib
 import os
@@ -34,11 +34,24 @@ def _cached(cache, key, suffix, *arguments):
 
 
 def build(cache, csrc=CSRC, instrument=SANITIZE):
-    """The path of the emulated extension for the sources in `csrc`."""
-    includes = [HERE, csrc, pybind11.get_include(), sysconfig.get_path("include")]
+    """The path of an extension that runs the CUDA sources in `csrc` on the host."""
     units = {source: ["-O1", "-g1", *instrument] for source in sorted(csrc.glob("cuda/*.cu"))}
     units[csrc / "bindings.cpp"] = ["-O0", '-DMMREC_CUDA_ARCHITECTURES="emulated"']
     units |= {source: ["-O2"] for source in sorted(HERE.glob("*.cpp"))}
+    return _extension(cache, units, [HERE, csrc], SANITIZE)
+
+
+def build_avx512(cache):
+    """The path of an extension whose "portable" kernels are the AVX-512 ones, in plain code."""
+    flags = ["-O1", "-fopenmp", "-D__AVX512F__", "-DMMREC_ISA=portable"]
+    units = dict.fromkeys(sorted(CSRC.glob("cpu/*.cpp")), flags)
+    units[CSRC / "bindings.cpp"] = ["-O0", "-fvisibility=hidden"]
+    return _extension(cache, units, [HERE / "avx512", CSRC], ["-fopenmp"])
+
+
+def _extension(cache, units, includes, link_flags):
+    """Compiles each source in `units` with its flags, and links them."""
+    includes = [*includes, pybind11.get_include(), sysconfig.get_path("include")]
 
     def compile_unit(source):
         flags = [*COMMON, *units[source]]
@@ -48,4 +61,4 @@ def build(cache, csrc=CSRC, instrument=SANITIZE):
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(compile_unit, units))
-    return _cached(cache, repr(objects).encode(), ".so", "-shared", *SANITIZE, *objects)
+    return _cached(cache, repr(objects).encode(), ".so", "-shared", *link_flags, *objects)

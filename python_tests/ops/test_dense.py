@@ -57,14 +57,15 @@ def test_linear(device, rows, frozen):
     assert_same_function(ours, twin, [torch.randn(5, 21), torch.randn(5), x][: 3 - frozen], device)
 
 
-@pytest.mark.parametrize("isa", native.CPU_KERNELS)
 @given(*[st.integers(24, 420)] * 3, st.booleans(), st.booleans())
-def test_a_rounded_product_is_within_its_bound_at_any_scale(isa, m, k, n, transposed, picks_rows):
+def test_a_rounded_product_is_within_its_bound_at_any_scale(
+    instruction_set, m, k, n, transposed, picks_rows
+):
     a = torch.randn(m, k) * torch.logspace(-9, 9, m)[:, None]
     b, addend = torch.randn(k, n) * torch.logspace(3, -3, n), torch.randn(1, n) * 1e-12
     a[0], b[:, 1], a[2], b[:, 2] = 0, 0, 1, 1  # ones give the largest sum of whole numbers
     rows = torch.randperm(k if transposed else m) if picks_rows else None
-    with mock.patch.dict(native.BACKENDS, cpu=native.cpu_backend(isa)), rounded_products():
+    with mock.patch.dict(native.BACKENDS, cpu=instruction_set), rounded_products():
         got = matmul(a.T if transposed else a, b, transposed=transposed, rows=rows, addend=addend)
     if picks_rows:
         a, b = (a, b[rows]) if transposed else (a[rows], b)
@@ -73,12 +74,11 @@ def test_a_rounded_product_is_within_its_bound_at_any_scale(isa, m, k, n, transp
     assert not torch.equal(got, matmul(a, b, addend=addend))
 
 
-@pytest.mark.parametrize("isa", native.CPU_KERNELS)
 @given(st.integers(24, 1300), st.integers(24, 900), st.integers(24, 70))
-def test_a_frozen_table_is_rounded_once_to_the_same_bits(isa, rows, columns, outputs):
+def test_a_frozen_table_is_rounded_once_to_the_same_bits(instruction_set, rows, columns, outputs):
     table = torch.randn(rows, columns)
     view = frozen(table)
-    with mock.patch.dict(native.BACKENDS, cpu=native.cpu_backend(isa)), rounded_products():
+    with mock.patch.dict(native.BACKENDS, cpu=instruction_set), rounded_products():
         for is_changed in (False, False, True, False):
             if is_changed:
                 table[-1] += 1

@@ -14,16 +14,15 @@ def shared_counts(members):
     return (members.long() @ members.long().T).fill_diagonal_(0)
 
 
-@pytest.mark.parametrize("isa", native.CPU_KERNELS)
 @pytest.mark.parametrize(("k", "least"), [(1, 1), (7, 2), (500, 3)])
 @pytest.mark.parametrize("recounted", [False, True])
-def test_against_a_dense_count(isa, k, least, recounted, monkeypatch):
+def test_against_a_dense_count(instruction_set, k, least, recounted, monkeypatch):
     groups, others = torch.rand(2, 300, 40) < 0.12
     counts, recount = shared_counts(groups), None
     if recounted:
         counts, recount = shared_counts(groups | others) * (counts > 0), graph_of(groups | others)
     on_the_best = most_shared(graph_of(groups), k, least, recount)
-    backend, calls = native.cpu_backend(isa), []
+    backend, calls = instruction_set, []
     run = backend.run
     monkeypatch.setattr(backend, "run", lambda kernel, *a: calls.append(kernel) or run(kernel, *a))
     monkeypatch.setitem(native.BACKENDS, "cpu", backend)

@@ -123,9 +123,8 @@ def test_compile_makes_one_graph(real_device, dynamic):
     )
 
 
-@pytest.mark.parametrize("isa", native.CPU_KERNELS)
-def test_the_same_bits_at_any_thread_count(isa, monkeypatch, set_threads):
-    monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend(isa))
+def test_the_same_bits_at_any_thread_count(instruction_set, monkeypatch, set_threads):
+    monkeypatch.setitem(native.BACKENDS, "cpu", instruction_set)
     _, *rest = inputs("cpu", n=2500, m=700, edges=9000, width=40)
     rows, cols = random_edges(2500, 700, 20_000)
     cols[:9000] = 3

@@ -223,13 +223,12 @@ def test_some_rows_have_a_second_derivative():
     torch.testing.assert_close(curvature(some), curvature(whole[[1, 4]]))
 
 
-@pytest.mark.parametrize("isa", native.CPU_KERNELS)
 @pytest.mark.parametrize("width", [1024, 1034])
 def test_tables_too_large_for_a_cache_get_the_bits_of_small_ones(
-    isa, width, monkeypatch, set_threads
+    instruction_set, width, monkeypatch, set_threads
 ):
     """The kernel then goes panel by panel, and at the first width streams its result."""
-    monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend(isa))
+    monkeypatch.setitem(native.BACKENDS, "cpu", instruction_set)
     graph, square = hub_graph("cpu")[0], random_graph(2600, 2600, 14_000, "cpu")[0]
     users, items = (torch.randn(side, width) for side in graph.shape)
 
@@ -243,12 +242,11 @@ def test_tables_too_large_for_a_cache_get_the_bits_of_small_ones(
         assert torch.equal(results(users, items), expected)
 
 
-@pytest.mark.parametrize("isa", native.CPU_KERNELS)
 @pytest.mark.parametrize(
     ("width", "layers", "used_share"), [(32, 1, 1), (64, 2, 0.1), (100, 3, 1), (160, 4, 0.1)]
 )
-def test_rounded_layer_sums(isa, width, layers, used_share, monkeypatch, set_threads):
-    monkeypatch.setitem(native.BACKENDS, "cpu", native.cpu_backend(isa))
+def test_rounded_layer_sums(instruction_set, width, layers, used_share, monkeypatch, set_threads):
+    monkeypatch.setitem(native.BACKENDS, "cpu", instruction_set)
     (graph, a), (square, b) = (
         random_graph(900, 400, 4000, "cpu"),
         random_graph(400, 400, 2000, "cpu"),
