@@ -118,6 +118,11 @@ class Job:
         return self.settings.half_life is None
 
     @property
+    def fits_terms(self) -> bool:
+        """Whether a trained model's terms or fading edges are chosen on validation rows."""
+        return self.settings.time_terms or self.settings.sparse_term or self.searches_half_life
+
+    @property
     def shares_columns(self) -> bool:
         return shares_columns(self.model_type, self.settings, self.group)
 

@@ -86,7 +86,7 @@ def select(
     if issubclass(job.model_type, Baseline):
         terms = TermSearch(training_set, model.tables, job.settings).for_baseline(job.model_type)
         return Selection(best, terms, baselines), model
-    if not (job.settings.time_terms or job.settings.sparse_term or job.searches_half_life):
+    if not job.fits_terms:
         return Selection(best, Terms(), baselines), model
 
     is_small_shop = LikelihoodSearch.suits(training_set)

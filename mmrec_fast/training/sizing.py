@@ -19,6 +19,7 @@ from mmrec_fast.models.content import ContentSettings, NeighborSettings
 from mmrec_fast.ops.rounding import MOST_KEPT_BYTES
 from mmrec_fast.ops.softmax import block_scores
 from mmrec_fast.training.job import Job
+from mmrec_fast.training.term_likelihood import expected_scores
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ _FIXED_BYTES = 48 << 20  # code that is loaded on first use, and the threads' st
 _ALLOCATOR_SLACK = 1.1
 _BYTES_PER_RANK = 96  # of the top 50 lists that are evaluated at once
 _BYTES_PER_SOFTMAX_SCORE = 8
+_BYTES_PER_LIKELIHOOD_SCORE = 112  # of a small shop: the terms of two models, in float64
 _FOLD_IN_BYTES = 56  # per width squared: `HistoryMap.fitted` solves a system in float64
 
 
@@ -87,6 +89,8 @@ def needed_bytes(job: Job) -> int:
     scratch += _FOLD_IN_BYTES * (width * model_type.output_widths) ** 2
     if getattr(settings, "loss", None) == "softmax":
         scratch += _BYTES_PER_SOFTMAX_SCORE * min(users * items, block_scores(job.device))
+    if job.fits_terms and job.start is None:
+        scratch += _BYTES_PER_LIKELIHOOD_SCORE * expected_scores(data)
     if issubclass(model_type, EASE):
         scratch += 12 * min(items, EASE_MOST_ITEMS) ** 2
     return round(_ALLOCATOR_SLACK * total + scratch)

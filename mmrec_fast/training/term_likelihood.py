@@ -13,11 +13,19 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.index_map import renumber
+from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.splits import is_among
 from mmrec_fast.models import Settings
 from mmrec_fast.recommender.run import Tables
 from mmrec_fast.recommender.terms import Terms, item_table, sparse_term, user_table
-from mmrec_fast.training.term_search import NO_WEIGHTS, SHAPE_OF, TermSearch, judged_pairs, rounded
+from mmrec_fast.training.term_search import (
+    NO_WEIGHTS,
+    SHAPE_OF,
+    TermSearch,
+    judged_pairs,
+    latest_user_count,
+    rounded,
+)
 from mmrec_fast.training.training_set import TrainingSet
 
 _MOST_USERS = 500  # with more, a search on Recall@20 does as well
@@ -27,6 +35,22 @@ _RIDGE = 1.0  # the penalty, beside a log-likelihood to which each user adds one
 _LEAST_MODEL_WEIGHT = 0.02  # above 0, since the terms' weights are divided by it
 # One item's likes count for at most this share of them all, or for this many users if that is more.
 _MOST_ITEM_SHARE, _MOST_ITEM_USERS = 0.04, 2.0
+
+
+def _is_small(users: int, items: int) -> bool:
+    return 0 < users <= _MOST_USERS and users * items <= _MOST_SCORES
+
+
+def expected_scores(data: Dataset) -> int:
+    """About how many scores a search on this dataset will hold for each term, or 0 if it suits none."""
+    if not data.is_dated or data.protocol != "top-k":
+        return 0
+    is_trained = data.train[0].bincount(minlength=data.shape[0]) > 0
+    users = int(is_trained[data.valid[0].unique()].sum())
+    if data.split == "user-time":
+        users = latest_user_count(users)
+    items = int(data.train[1].bincount().count_nonzero())
+    return users * items if _is_small(users, items) else 0
 
 
 def _without_bursts(shares: Tensor, items: Tensor) -> Tensor:
@@ -42,8 +66,7 @@ class LikelihoodSearch(TermSearch):
     @staticmethod
     def suits(training_set: TrainingSet) -> bool:
         users = training_set.sample_users(judged_pairs(training_set))
-        is_small = 0 < len(users) <= min(_MOST_USERS, _MOST_SCORES / len(training_set.view.items))
-        return is_small and training_set.data.is_dated
+        return training_set.data.is_dated and _is_small(len(users), len(training_set.view.items))
 
     def __init__(self, training_set: TrainingSet, tables: Tables, settings: Settings) -> None:
         super().__init__(training_set, tables, settings)

@@ -75,14 +75,19 @@ def first_terms(baseline: type[Baseline]) -> Terms:
     return Terms(**baseline.fixed_terms, **{n: _SHAPES[n][1] for n in baseline.searched_terms})
 
 
+def latest_user_count(users: int) -> int:
+    """On how many of the validated users the terms are chosen, under the user-time split."""
+    return min(users, max(_FEWEST_LATEST_USERS, users // 10))
+
+
 def _of_latest_users(pairs: torch.Tensor, history: History) -> torch.Tensor:
     """The pairs of the users who were active last. Under the user-time split, the other users' held-out
     likes are too old to show what today's trend is worth."""
     ages = torch.ones(history.shape[0]).scatter_reduce_(0, history.pairs[0], history.ages, "amin")
     own = ages[pairs[0].unique()]
-    if len(own) <= _FEWEST_LATEST_USERS:
+    if (count := latest_user_count(len(own))) == len(own):
         return pairs
-    oldest = own.kthvalue(max(_FEWEST_LATEST_USERS, len(own) // 10)).values
+    oldest = own.kthvalue(count).values
     return pairs[:, ages[pairs[0]] <= oldest]
 
 

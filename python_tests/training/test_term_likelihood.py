@@ -151,3 +151,17 @@ def test_a_large_catalogue_gets_no_matrix_of_scores(monkeypatch):
     (search,) = searches_of(monkeypatch, dated_log(users=150, rows=2000))
     assert not isinstance(search, LikelihoodSearch)
     assert search.for_new_items().links
+
+
+@pytest.mark.parametrize("split", ["time", "user-time"])
+@pytest.mark.parametrize(("users", "rows"), [(150, 2000), (1500, 15_000)])
+def test_the_memory_estimate_expects_the_scores_that_are_held(monkeypatch, split, users, rows):
+    log = dated_log(users=users, rows=rows)
+    if split == "user-time":  # a cut in time would hold out only strangers
+        log = log.assign(user=log.user.where(log.time < rows // 2, users + log.time))
+    data = mf.load_dataset(log)
+    assert data.split == split
+    (search,) = searches_of(monkeypatch, data, epochs=1)
+    held = search.model_scores.numel() if isinstance(search, LikelihoodSearch) else 0
+    assert term_likelihood.expected_scores(data) == held
+    assert bool(held) == (users == 150 or split == "user-time")
