@@ -77,7 +77,8 @@ def require_same_zeros(wanted: Collection[str], known: Collection[str], sides: s
     if len(changed) > 2 and 2 * len(changed) > len(lacking):
         raise ValueError(
             f"{sides} have IDs that differ only in their leading zeros, such as {changed[0]} and "
-            f"{others[changed[0].lstrip('0')]}. Export the ID column again, as text."
+            f"{others[changed[0].lstrip('0')]}. Write them alike in both. A spreadsheet drops the zeros "
+            "unless the column is text."
         )
 
 

@@ -61,7 +61,8 @@ def like_threshold(rows: Interactions, options: DataOptions) -> float:
     if len(ratings) and ratings.min() == -1 and ratings.max() >= 5 and (ratings < 0).sum() > 2:
         raise ValueError(
             f"the ratings go from -1 to {ratings.max():g}, so -1 may stand for no rating. Leave those "
-            f"cells blank, or give the lowest rating that is a like with {option('min_rating')}."
+            f"cells blank, give the lowest rating that is a like with {option('min_rating')}, or pass "
+            f"{option('rating_column', 'none')} if they are no ratings."
         )
     stray = _stray_rating(ratings)
     if stray is None and middle > 5 and (ratings >= middle).mean() < 0.02:

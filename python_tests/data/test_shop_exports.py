@@ -1,5 +1,8 @@
 """Logs and item tables as shop systems and spreadsheets write them."""
 
+import re
+
+import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -80,10 +83,12 @@ def test_a_review_that_says_returned_is_no_status(tmp_path):
         tmp_path / "log.csv", "user,item,summary", lambda u, i, d: f"{u},{i},{d or 'Returned'}"
     )
     assert likes(mf.load_dataset(log)) == PAIRS
+    assert len(mf.load_dataset(pd.read_csv(log).sort_values("summary")[-9:]).interactions) == 9
 
 
+@pytest.mark.parametrize("blank", ["", "NA"])
 @pytest.mark.parametrize("as_frames", [False, True])
-def test_shopifys_exports(tmp_path, as_frames):
+def test_shopifys_exports(tmp_path, as_frames, blank, warned):
     log = [
         "Name,Email,Financial Status,Created at,Lineitem quantity,Lineitem sku,Cancelled at",
         "#1,a@example.com,paid,2024-01-01 10:00:00 -0500,1,TEE-S,",
@@ -101,6 +106,9 @@ def test_shopifys_exports(tmp_path, as_frames):
         "tee,,,,",
         "mug,Mug,,MUG,draft",
     ]
+    log, products = (
+        [re.sub("(?<=,)(?=,|$)", blank, row) for row in rows] for rows in (log, products)
+    )
     log, products = write(tmp_path / "orders.csv", log), write(tmp_path / "items.csv", products)
     if as_frames:
         log, products = pd.read_csv(log), pd.read_csv(products)
@@ -108,6 +116,7 @@ def test_shopifys_exports(tmp_path, as_frames):
     data = mf.load_dataset(log, user_column="Email", items=products, keep_column=kept)
     assert likes(data) == {("a@example.com", "TEE-S"), ("a@example.com", "MUG")}
     assert data.counts["seen"] == 3
+    assert "item rows" not in warned()
     assert data.titles == {"TEE-S": "Tee", "TEE-M": "Tee", "MUG": "Mug"}
     for wanted, items in (({"Status": ["active"]}, 2), ({"Option1 Value": ["S"]}, 1)):
         assert data.catalogue.matching(wanted, 3).sum() == items
@@ -124,6 +133,53 @@ def test_overlapping_exports_give_the_whole_log(tmp_path, seed):
     assert len(parts.interactions) == len(log)
     assert named_splits(parts) == named_splits(whole)
     assert History.of(parts).fading_counts(0).equal(History.of(whole).fading_counts(0))
+
+
+@pytest.mark.parametrize("shards", [2, 7])
+@pytest.mark.parametrize("days", [1, 20, 10**6])
+def test_shards_keep_the_rows_that_are_equal_by_chance(tmp_path, shards, days):
+    generator = np.random.default_rng(0)
+    log = pd.DataFrame(
+        generator.integers([90, 90, days], size=(600, 3)), columns=["user", "item", "date"]
+    )
+    log = pd.concat([log, log[:100]]).sample(frac=1, random_state=0)
+    for shard in range(shards):
+        log[shard::shards].to_csv(tmp_path / f"part{shard}.csv", index=False)
+    assert len(mf.load_dataset(tmp_path).interactions) == len(log)
+
+
+def test_an_export_that_ends_early_in_a_day_overlaps_the_next_in_any_format(tmp_path):
+    days = pd.to_datetime("2024-01-01") + pd.to_timedelta(np.arange(100) // 20, "D")
+    log = pd.DataFrame({"user": np.arange(100) % 13, "item": np.arange(100) % 17, "date": days})
+    log[:43].astype({"user": float}).to_csv(tmp_path / "first.csv", index=False)
+    duckdb.from_df(log[40:]).write_parquet(str(tmp_path / "second.parquet"))
+    assert len(mf.load_dataset([*tmp_path.glob("*.*")]).interactions) == len(log)
+
+
+def test_a_refund_finds_its_order_among_ids_that_were_floats(tmp_path):
+    paid = orders(
+        (1, 7, 1, "paid", 50), (2, 7, 1, "paid", 51), columns="user,item,date,status,order_id"
+    )
+    refund = paid[:1].assign(date=2, status="refunded")
+    paid.to_csv(tmp_path / "1.csv", index=False)
+    refund.astype(dict.fromkeys(["user", "item", "order_id"], float)).to_csv(
+        tmp_path / "2.csv", index=False
+    )
+    assert likes(mf.load_dataset(tmp_path)) == {("2", "7")}
+
+
+def test_refunds_with_numbers_of_their_own_get_a_warning(warned, said):
+    paid = orders(*ROWS, columns="user,item,date").assign(status="paid")
+
+    def load(refunds):
+        log = pd.concat([paid, refunds.assign(status="refunded", date=999)])
+        return mf.load_dataset(log.assign(order_ref=range(len(log))))
+
+    load(paid[:9].assign(item="other"))
+    assert "numbers of their own" not in warned()
+    assert "not used" not in said()
+    load(paid[:9])
+    assert "numbers of their own" in warned()
 
 
 def test_a_given_split_keeps_a_row_that_two_of_its_files_have(tmp_path):
@@ -188,6 +244,9 @@ def test_a_sheet_for_each_year_is_refused(tmp_path):
     book.save(tmp_path / "log.xlsx")
     with pytest.raises(ValueError, match='"2023" and "2024" have the same columns'):
         mf.load_dataset(tmp_path / "log.xlsx")
+    book["2023"].sheet_state = "hidden"
+    book.save(tmp_path / "log.xlsx")
+    assert_split_by_day(mf.load_dataset(tmp_path / "log.xlsx"))
 
 
 def test_pandas_split_json(tmp_path):
@@ -242,7 +301,7 @@ def test_item_cells(tmp_path):
 
 
 def test_only_numbers_of_a_vector_are_its_dimensions(tmp_path):
-    table = pd.DataFrame({"Unnamed: 0.1": 7, "id": range(8), "sku": ITEMS, "a": 1.0, "b": 2.0})
+    table = pd.DataFrame({"Unnamed: 0.1": 7, "id": range(8), "sku": ITEMS, "a": 1.0, "video": 2})
     data = mf.load_dataset(plain_log(tmp_path), features={"text": table})
     assert data.modalities["text"].features.tolist() == [[1, 2]] * 8
 

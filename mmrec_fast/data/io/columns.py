@@ -11,9 +11,9 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def _identifiers(things: str) -> tuple[str, ...]:
+def _identifiers(*things: str) -> tuple[str, ...]:
     endings = ("id", "idx", "no", "number", "code", "")
-    return tuple(thing + ending for ending in endings for thing in things.split())
+    return tuple(thing + ending for ending in endings for thing in things)
 
 
 _EVENTS = (
@@ -28,15 +28,19 @@ _EVENTS = (
     "rating",
 )
 USER = (
-    *_identifiers("user customer client reviewer visitor member shopper buyer"),
+    *_identifiers(
+        "user", "customer", "client", "reviewer", "visitor", "member", "shopper", "buyer"
+    ),
     "customeruniqueid",
     "uid",
     "username",
 )
+KINDS_OF_ITEM = (
+    *("item", "product", "movie", "article", "book", "artist"),
+    *("track", "song", "video", "business", "game"),
+)
 ITEM = (
-    *_identifiers("item product movie article book artist track song video business game stock")[
-        :-1
-    ],
+    *_identifiers(*KINDS_OF_ITEM, "stock")[:-1],  # "stock" alone is a quantity
     *("iid", "sku", "asin", "parentasin", "isbn", "lineitemsku"),
 )
 RATING = ("rating", "ratings", "stars", "overall", "starrating", "bookrating", "reviewscore")
@@ -57,7 +61,7 @@ TIME = (
     *(event + when for when in ("timestamp", "datetime", "date", "time") for event in _EVENTS),
     *("createdat", "orderedat", "purchasedat", "ratedat", "ts"),
 )
-ORDER = (*_identifiers("order"), "incrementid", "name")  # the last two are Magento's and Shopify's
+ORDER = (*_identifiers("order"), "ordernum", "orderref", "amazonorderid", "incrementid")
 SPLIT = ("xlabel", "split")
 TITLE = tuple(
     thing + word for word in ("title", "name") for thing in ("", "item", "product", "movie", "book")

@@ -27,6 +27,7 @@ _BROWSING = re.compile(
 )
 _REMOVALS = re.compile("removed?(from.*)?")
 _MOST_LONE_REVERSALS = 0.2  # which are of purchases from before the log
+_FEWEST_REVERSALS = 5  # for that share to be evidence against the order numbers
 
 
 def is_return(event: str) -> bool:
@@ -72,14 +73,29 @@ def _void_order_condition(reader: Reader, factor: str) -> str:
         AND NOT EXISTS (FROM bought WHERE buyer = log."user" AND number = order_id AND product = item)"""
 
 
-def _warn_of_unnumbered_orders(reader: Reader, factor: str, heading: str) -> None:
-    """If such rows were the reversals of purchases, nearly all would have a purchase beside them."""
-    lone_share = reader.value(
-        f"""SELECT avg(is_lone::INT) FROM (
-            SELECT bool_and({factor} < 0) AS is_lone FROM log WHERE order_id IS NULL
-            GROUP BY "user", item HAVING bool_or({factor} < 0))"""
-    )
-    if _MOST_LONE_REVERSALS < (lone_share or 0) < 1:
+def _warn_of_doubtful_statuses(reader: Reader, factor: str, is_void: str, heading: str) -> None:
+    """If cancelled or refunded rows are the reversals of purchases, nearly all have a purchase beside
+    them. Either reading of them gets a warning where that evidence is against it."""
+    ((lone_unnumbered, lone_void, void_pairs),) = reader.db.execute(
+        f"""WITH undone AS (
+            SELECT "user", item, bool_or(order_id IS NULL) AS is_unnumbered, bool_or({is_void}) AS is_void
+            FROM log WHERE {factor} < 0 GROUP BY ALL
+        ), pairs AS (
+            SELECT *, NOT EXISTS (
+                FROM log WHERE log."user" = undone."user" AND log.item = undone.item AND {factor} > 0
+            ) AS is_lone FROM undone
+        )
+        SELECT avg(is_lone::INT) FILTER (is_unnumbered), avg(is_lone::INT) FILTER (is_void),
+            count(*) FILTER (is_void) FROM pairs"""
+    ).fetchall()
+    if void_pairs >= _FEWEST_REVERSALS and lone_void <= _MOST_LONE_REVERSALS:
+        log.warning(
+            "The cancelled or refunded rows of column %s have order numbers of their own, so they undo "
+            "no other purchase. If they are returns of earlier ones, give them a weight of -1 with %s.",
+            quoted(heading),
+            option("events"),
+        )
+    if _MOST_LONE_REVERSALS < (lone_unnumbered or 0) < 1:
         log.warning(
             "With no order numbers, a cancelled or refunded row of column %s undoes the user's earlier "
             "purchase of the item. If each row is an order of its own, add a column order_id.",
@@ -111,8 +127,8 @@ def weigh_rows(
         factor = "(SELECT factor FROM events WHERE name = coalesce(event, ''))"
         names_returns = any(weight < 0 for weight in options.events.values())
         if columns.key(event_heading).endswith(("status", "state")) and not names_returns:
-            _warn_of_unnumbered_orders(reader, factor, event_heading)
             is_void = _void_order_condition(reader, factor)
+            _warn_of_doubtful_statuses(reader, factor, is_void, event_heading)
         weight = f"(CASE WHEN {factor} < 0 THEN -1 ELSE {factor} * {weight} END)"
     elif "weight" not in roles:
         return {"quantities": f"coalesce({QUANTITY}, 'nan')"} if "quantity" in roles else {}

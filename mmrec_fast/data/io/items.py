@@ -62,7 +62,7 @@ def item_ids_in(reader: Reader, table: Table, options: DataOptions, heading: str
 def require_best_id_column(
     reader: Reader, table: Table, options: DataOptions, log_items: list[str]
 ) -> None:
-    """An ID column that was taken for its usual name must not match worse than another such column.
+    """An ID column that was taken for its usual name must not match clearly worse than another such column.
     If it has the very name of the log's column, it may match half as well."""
     rivals = columns.find_all(table.names, id_names(options.item_column))
     if options.item_id is not None or len(rivals) < 2:
@@ -75,7 +75,7 @@ def require_best_id_column(
     }
     taken, best = table.names[rivals[0]], max(matches, key=matches.__getitem__)
     is_named_alike = columns.key(taken) == columns.key(options.item_column or "")
-    if matches[best] > matches[taken] * (2 if is_named_alike else 1):
+    if matches[best] > matches[taken] * (2 if is_named_alike else 1.1):
         raise ValueError(
             f"{table.label}: column {quoted(taken)} has {matches[taken]:,} of the log's items, and "
             f"column {quoted(best)} has {matches[best]:,}. Name the ID with {option('item_id')}."

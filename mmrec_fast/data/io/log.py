@@ -16,6 +16,7 @@ from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.dates import LIKE_A_DATE, date_reading, require_one_unit
 from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
 from mmrec_fast.data.io.log_rows import gather_rows
+from mmrec_fast.data.io.overlaps import drop_overlaps
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
 from mmrec_fast.data.options import DataOptions
@@ -146,6 +147,8 @@ def read_interactions(
     label = table.label + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")
     event_heading = table.names[roles["event"]] if "event" in roles else ""
     values = _value_columns(reader, event_heading, label, options)
+    if len(sources) > 1 and "times" in values:
+        drop_overlaps(reader, values["times"])
     user_ids, item_ids = _numbered(reader, "user", label), _numbered(reader, "item", label)
     arrays = db.execute(
         f"""SELECT user_ids.n AS users, item_ids.n AS items

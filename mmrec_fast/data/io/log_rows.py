@@ -9,24 +9,16 @@ from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.ids import NULLS
 from mmrec_fast.data.interactions import report_dropped
 from mmrec_fast.data.io import columns
-from mmrec_fast.data.io.events import QUANTITY
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.numbers import plain_numbers
 from mmrec_fast.data.io.roles import find_roles, with_earlier_columns
-from mmrec_fast.data.io.shopify import with_shared_cells
+from mmrec_fast.data.io.shopify import is_order_export, with_shared_cells
 from mmrec_fast.data.io.sources import Source
-from mmrec_fast.data.io.tables import Reader, Table, quoted
+from mmrec_fast.data.io.tables import Reader, Table, quoted, unless_null
 from mmrec_fast.data.io.unread_returns import require_no_unread_returns
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
-
-
-def _unless_null(cell: str, nulls: Sequence[str] = NULLS) -> str:
-    """`ids.is_null` in SQL."""
-    listed = ", ".join(f"'{null}'" for null in nulls)
-    is_null = f"strlen({cell}) < 10 AND lower({cell}) IN ({listed}) AND {cell} <> 'Nan'"
-    return f"CASE WHEN {is_null} THEN NULL ELSE {cell} END"
 
 
 def _require_exact_floats(reader: Reader, table: Table, column: int) -> None:
@@ -48,6 +40,19 @@ def _item_cells(table: Table, column: int, separator: str | None) -> str:
         return table.text(column)
     escaped = str(separator).replace("'", "''")
     return f"""nullif(trim(unnest(split({table.text(column)}, '{escaped}')), ' []"'''), '')"""
+
+
+def _without_decimals(cell: str) -> str:
+    """SQL for an ID such as 11.0 as 11, so that rows of different files can be compared."""
+    whole = rf"regexp_replace({cell}, '^(-?[0-9]+)\.0+$', '\1')"
+    return f"CASE WHEN contains({cell}, '.0') THEN {whole} ELSE {cell} END"
+
+
+def _order_column(table: Table, roles: Mapping[str, int], is_part: bool) -> int | None:
+    """Order numbers matter only beside events, and among several files."""
+    if "event" not in roles and not is_part:
+        return None
+    return columns.find(table.names, ["name"] if is_order_export(table) else columns.ORDER)
 
 
 def _append_rows(
@@ -82,16 +87,19 @@ def _append_rows(
         cells["split"] = f"'{split}'"
     elif "split" in roles:
         cells["split"] = f"coalesce({cells['split']}, '')"  # a blank is an error, and not no split
-    values = {role: _unless_null(f'"{role}"', (*NULLS, "-")) for role in cells} | {"split": "split"}
-    values |= {role: _unless_null(f'"{role}"') for role in ("user", "item")}
+    values = {role: unless_null(f'"{role}"', (*NULLS, "-")) for role in cells} | {"split": "split"}
+    values |= {role: unless_null(f'"{role}"') for role in ("user", "item")}
     headings = {
         role: table.names[roles[role]] if table.has_header else "" for role in ("user", "item")
     }
     as_roles = ", ".join(f'{cell} AS "{role}"' for role, cell in cells.items())
-    has_use_for_orders = "event" in roles or part is not None
-    order = table.text(columns.find(table.names, columns.ORDER) if has_use_for_orders else None)
+    order = table.text(_order_column(table, roles, is_part=part is not None))
+    values["order_id"] = unless_null("order_id")
+    inserted = values | {
+        role: _without_decimals(values[role]) for role in ("user", "item", "order_id")
+    }
     kept = reader.value(
-        f"""INSERT INTO log SELECT {", ".join(values.values())}, {_unless_null("order_id")}, $part
+        f"""INSERT INTO log SELECT {", ".join(inserted.values())}, $part
         FROM (SELECT {as_roles}, {order} AS order_id FROM {table.relation})
         WHERE {values["user"]} IS NOT NULL AND {values["item"]} IS NOT NULL
             AND ("user" <> $user OR item <> $item) AND NOT (prefix("user", '---') AND prefix(item, '---'))""",
@@ -106,22 +114,6 @@ def _append_rows(
         "rows with a blank ID or a null, such as guests' orders, or that repeat the header",
         of=total,
     )
-
-
-def _drop_overlaps(reader: Reader) -> None:
-    """Exports often share some days, and a purchase that came twice would survive its return. Equal
-    rows with no date, or in a given split, are left alone."""
-    key = f'hash("user", item, time, event, {QUANTITY}, rating, weight, order_id)'
-    dropped = reader.value(
-        f"""DELETE FROM log USING (
-            SELECT key, arg_max(part, copies) AS kept FROM (
-                SELECT {key} AS key, part, count(*) AS copies FROM log
-                WHERE time IS NOT NULL AND split IS NULL GROUP BY ALL
-            ) GROUP BY key HAVING count(*) > 1
-        ) WHERE {key} = key AND part <> kept"""
-    )
-    total = dropped + reader.value("SELECT count(*) FROM log")
-    report_dropped(dropped, "rows that another of the files has too", of=total)
 
 
 def gather_rows(
@@ -146,10 +138,8 @@ def gather_rows(
             roles = first[1]
         else:
             roles = find_roles(reader, table, named, item_table)
-            unused = [
-                name for column, name in enumerate(table.names) if column not in roles.values()
-            ]
-            if unused:
+            used = {*roles.values(), _order_column(table, roles, is_part=len(sources) > 1)}
+            if unused := [name for column, name in enumerate(table.names) if column not in used]:
                 log.info("Columns that are not used: %s", ", ".join(map(quoted, unused[:20])))
         if first and split is None and (odd := roles.keys() ^ first[1].keys()):
             raise ValueError(
@@ -163,6 +153,4 @@ def gather_rows(
         reader.close(table)
         first = first or (table, roles)
     assert first is not None
-    if len(sources) > 1:
-        _drop_overlaps(reader)
     return first

@@ -15,6 +15,7 @@ import duckdb
 import numpy as np
 
 from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.ids import NULLS
 from mmrec_fast.data.io import columns
 
 LONGEST_LINE = 2_000_000  # characters of a text table
@@ -29,6 +30,13 @@ def quoted(text: str) -> str:
 def text_array(texts: Sequence[str]) -> np.ndarray:
     """For `register`."""
     return np.array(texts, dtype=object)
+
+
+def unless_null(cell: str, nulls: Sequence[str] = NULLS) -> str:
+    """SQL for a cell of text, or NULL where `ids.is_null` holds."""
+    listed = ", ".join(f"'{null}'" for null in nulls)
+    is_null = f"strlen({cell}) < 10 AND lower({cell}) IN ({listed}) AND {cell} <> 'Nan'"
+    return f"CASE WHEN {is_null} THEN NULL ELSE {cell} END"
 
 
 def literal(path: Path) -> str:

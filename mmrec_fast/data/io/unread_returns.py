@@ -9,16 +9,19 @@ from mmrec_fast.data.io.tables import Reader, Table, quoted
 from mmrec_fast.data.options import DataOptions
 
 _MOST_STATUSES = 30
+_SURELY_FEW = 3
 _SAMPLE_ROWS = 1000
 
 
 def _few_values(reader: Reader, chosen: list[int], rows: str) -> dict[int, list[str]]:
-    """Those of the columns that have few values, with the values. One query serves them all, since
-    each query may have to parse the whole file."""
+    """Those of the columns that have few values, with the values. In a short file they must recur too,
+    as free text does not. One query serves all the columns, since it may have to parse the whole file."""
     cells = ", ".join(f"c{column}::VARCHAR" for column in chosen)
     query = f"""SELECT place, list(cell) FROM (
-            SELECT DISTINCT * FROM (SELECT unnest({chosen}) AS place, unnest([{cells}]) AS cell FROM {rows})
-        ) GROUP BY place HAVING count(*) <= {_MOST_STATUSES} ORDER BY place"""
+            SELECT place, cell, count(*) AS copies
+            FROM (SELECT unnest({chosen}) AS place, unnest([{cells}]) AS cell FROM {rows}) GROUP BY ALL
+        ) GROUP BY place
+        HAVING count(*) <= least({_MOST_STATUSES}, greatest({_SURELY_FEW}, sum(copies) / 2)) ORDER BY place"""
     return dict(reader.db.execute(query).fetchall()) if chosen else {}
 
 

@@ -1,5 +1,6 @@
 """Reads users' own item vectors from tables, arrays and NumPy files."""
 
+import logging
 import os
 import re
 import zipfile
@@ -15,8 +16,10 @@ from mmrec_fast.data.interactions import report_dropped
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.items import id_column, id_names
-from mmrec_fast.data.io.tables import Reader, quoted
+from mmrec_fast.data.io.tables import Reader, Table, quoted
 from mmrec_fast.data.options import DataOptions
+
+log = logging.getLogger(__name__)
 
 _PANDAS_INDEX = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__|index")
 # In brackets, or between spaces as in RecBole's float_seq.
@@ -43,24 +46,37 @@ def _without_total(vectors: Vectors) -> Vectors:
     return Vectors(ids[:-1], values[:-1])
 
 
+def _id_column(reader: Reader, table: Table, options: DataOptions) -> int:
+    if options.item_id is not None and columns.find(table.names, [options.item_id]) is not None:
+        return id_column(table, options.item_id, options.item_column)
+    categories = columns.find_all(table.names, columns.KINDS_OF_ITEM)
+    for column in columns.find_all(table.names, id_names(options.item_column)):
+        is_unique = f"SELECT count(DISTINCT c{column}) = count(c{column}) FROM {table.relation}"
+        if column not in categories or reader.value(is_unique):
+            return column
+    return id_column(table, None, options.item_column)
+
+
+def _number_columns(table: Table, key: int, options: DataOptions) -> list[int]:
+    """All but the IDs and a pandas index. A heading such as "video" is a category, and no second ID."""
+    ids = {*columns.find_all(table.names, id_names(options.item_column))}
+    ids -= {*columns.find_all(table.names, columns.KINDS_OF_ITEM)}
+    ids |= {at for at, name in enumerate(table.names) if _PANDAS_INDEX.fullmatch(name)}
+    if skipped := [quoted(table.names[at]) for at in sorted(ids - {key})]:
+        log.info("%s: columns that are not used: %s", table.label, ", ".join(skipped))
+    return [at for at in range(len(table.names)) if at != key and at not in ids]
+
+
 def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
     """An ID column, and either one column of lists or a column for each number."""
-    item_id = options.item_id
-    table = open_table(
-        reader, source, [*id_names(options.item_column), item_id], holds_vectors=True
-    )
-    named = item_id is not None and columns.find(table.names, [item_id]) is not None
-    key = id_column(table, item_id if named else None, options.item_column)
+    expected = [*id_names(options.item_column), options.item_id]
+    table = open_table(reader, source, expected, holds_vectors=True)
+    key = _id_column(reader, table, options)
     if table.ragged:
         raise ValueError(
             f"{table.label}, line {table.ragged[0][0]:,}: expected {len(table.names)} cells"
         )
-    ids = {key, *columns.find_all(table.names, id_names(options.item_column))}
-    others = [
-        at
-        for at, name in enumerate(table.names)
-        if at not in ids and not _PANDAS_INDEX.fullmatch(name)
-    ]
+    others = _number_columns(table, key, options)
     rows = f"FROM {table.relation} WHERE {table.text(key)} IS NOT NULL"
     sample = reader.db.execute(
         f"SELECT max(COLUMNS(*)::VARCHAR) FROM (SELECT * {rows} LIMIT 100)"

@@ -47,7 +47,7 @@ def _as_csv(sheet: Any, most_rows: int | None) -> io.StringIO:
 
 
 def read_workbook(reader: Reader, path: Path, expected: Expected) -> Table:
-    """The first sheet that has the most expected column names."""
+    """The sheet that has the most expected column names. Hidden copies of it are passed over."""
     import openpyxl
 
     try:
@@ -63,9 +63,10 @@ def read_workbook(reader: Reader, path: Path, expected: Expected) -> Table:
         }
         if not layouts:
             raise ValueError(f"{path} is empty")
-        sheet = max(layouts, key=lambda sheet: layouts[sheet].known_names)
+        visible = [sheet for sheet in layouts if sheet.sheet_state == "visible"]
+        sheet = max(layouts, key=lambda sheet: (layouts[sheet].known_names, sheet in visible))
         headers = {sheet: {*map(key, layout.names or ())} for sheet, layout in layouts.items()}
-        alike = [quoted(other.title) for other in headers if headers[other] == headers[sheet]]
+        alike = [quoted(other.title) for other in visible if headers[other] == headers[sheet]]
         if len(alike) > 1 and headers[sheet]:
             raise ValueError(
                 f"{path}: the sheets {' and '.join(alike[:2])} have the same columns, and only one "
