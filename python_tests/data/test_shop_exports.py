@@ -156,6 +156,13 @@ def test_an_export_that_ends_early_in_a_day_overlaps_the_next_in_any_format(tmp_
     assert len(mf.load_dataset([*tmp_path.glob("*.*")]).interactions) == len(log)
 
 
+def test_order_numbers_show_an_overlap_of_any_size(tmp_path):
+    log = orders(*ROWS, columns="user,item,date").assign(date=1, order_id=range(len(ROWS)))
+    log[:21].to_csv(tmp_path / "1.csv", index=False)
+    log[20:].to_csv(tmp_path / "2.csv", index=False)
+    assert len(mf.load_dataset(tmp_path).interactions) == len(log)
+
+
 def test_a_refund_finds_its_order_among_ids_that_were_floats(tmp_path):
     paid = orders(
         (1, 7, 1, "paid", 50), (2, 7, 1, "paid", 51), columns="user,item,date,status,order_id"

@@ -1,7 +1,8 @@
 """Drops the rows that overlapping exports share, since a purchase that came twice would survive its return.
 
-Equal rows in two files are not enough to go by: a log that is cut into shards has them wherever someone
-bought an item twice on one day. Exports overlap for a stretch of time, in which they share most rows.
+Without order numbers, equal rows in two files are not enough to go by: a log that is cut into shards has
+them wherever someone bought an item twice on one day. Exports that overlap do so for a stretch of time,
+in which they share most rows.
 """
 
 from mmrec_fast.data.interactions import report_dropped
@@ -16,7 +17,7 @@ def drop_overlaps(reader: Reader, date: str) -> None:
     given split, are left alone."""
     dropped = reader.value(
         f"""WITH dated AS MATERIALIZED (
-            SELECT rowid AS number, part, {date} AS date,
+            SELECT rowid AS number, part, {date} AS date, order_id IS NOT NULL AS has_order,
                 hash("user", item, date, event, {QUANTITY}, rating, weight, order_id) AS key
             FROM log WHERE time IS NOT NULL AND split IS NULL
         ), starts AS (
@@ -44,7 +45,7 @@ def drop_overlaps(reader: Reader, date: str) -> None:
         )
         DELETE FROM log WHERE rowid IN (
             SELECT number FROM repeated JOIN sizes USING (part)
-            WHERE shared >= {_LEAST_SHARED} * least(own, whole - own)
+            WHERE has_order OR shared >= {_LEAST_SHARED} * least(own, whole - own)
         )"""
     )
     total = dropped + reader.value("SELECT count(*) FROM log")
