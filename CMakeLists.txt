@@ -17,17 +17,24 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
 include_directories(csrc ${CMAKE_BINARY_DIR})
-if(OpenMP_CXX_FOUND)
-  link_libraries(OpenMP::OpenMP_CXX)
-endif()
+link_libraries(${CMAKE_DL_LIBS})
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=fast;-fno-math-errno>")
 
-pybind11_add_module(_mmrec_fast csrc/bindings.cpp csrc/cpu/host.cpp)
+# With these, the package can tell that a checkout has moved on from its build.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_SOURCE_DIR}
+     csrc/*.h csrc/*.cpp csrc/*.cuh csrc/*.cu)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+foreach(source ${sources})
+  file(SHA256 ${CMAKE_SOURCE_DIR}/${source} hash)
+  string(APPEND source_hashes "{\"${source}\", \"${hash}\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT source_hashes.inc CONTENT "${source_hashes}")
+
+pybind11_add_module(_mmrec_fast csrc/bindings.cpp csrc/cpu/host.cpp csrc/cpu/threads.cpp)
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
-list(FILTER cpu_sources EXCLUDE REGEX "/host\\.cpp$")
+list(FILTER cpu_sources EXCLUDE REGEX "/(host|threads)\\.cpp$")
 
 # Call this for the plainest instruction set first. Where several of them instantiate one inline
 # function from outside their namespace, the linker keeps the first, which all of them can run.

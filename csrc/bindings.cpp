@@ -4,6 +4,7 @@
 
 #include "common/kernels.h"
 #include "cpu/host.h"
+#include "cpu/threads.h"
 
 #if __has_include("no_cuda_reason.h")  // written by setup.py
 #include "no_cuda_reason.h"
@@ -285,10 +286,11 @@ PYBIND11_MODULE(_mmrec_fast, module) {
   mmrec::bind_kernels(module);
   module.def("cpu_kernels", &mmrec::cpu_kernels, kBorrowed);
   module.def("stop_threads", &mmrec::stop_threads);
-#ifdef _OPENMP
-  module.attr("openmp") = true;
-#else
-  module.attr("openmp") = false;
+  module.def("has_openmp", &mmrec::has_openmp);
+#if __has_include("source_hashes.inc")  // written by CMake
+  module.attr("source_hashes") = std::map<std::string, std::string>{
+#include "source_hashes.inc"
+  };
 #endif
 #ifdef MMREC_CUDA_ARCHITECTURES
   module.attr("cuda_kernels") = py::cast(&mmrec::cuda::kKernels, kBorrowed);

@@ -1,9 +1,5 @@
 #include "cpu/host.h"
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 namespace mmrec {
 
 namespace portable {
@@ -34,12 +30,6 @@ std::vector<std::pair<std::string, const Kernels*>> cpu_kernels() {
   }
 #endif
   return found;
-}
-
-void stop_threads() {
-#ifdef _OPENMP
-  omp_pause_resource_all(omp_pause_soft);
-#endif
 }
 
 }  // namespace mmrec

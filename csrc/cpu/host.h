@@ -12,7 +12,4 @@ namespace mmrec {
 // The instruction sets that this processor can run, slowest first.
 std::vector<std::pair<std::string, const Kernels*>> cpu_kernels();
 
-// Ends the calling thread's idle OpenMP workers. The next parallel region starts new ones.
-void stop_threads();
-
 }  // namespace mmrec

@@ -5,10 +5,7 @@
 #include <vector>
 
 #include "common/views.h"
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
+#include "cpu/threads.h"
 
 namespace mmrec::MMREC_ISA {
 
@@ -23,26 +20,26 @@ inline int threads_for(const Context& context, int64_t work) {
 // A thread goes through its own run of the tasks, and only then helps with the others'. From one
 // kernel to the next it thus meets the same rows of a table, which are still in its cache.
 template <class Body>
-void parallel_for([[maybe_unused]] int threads, int64_t tasks, Body body) {
-#ifdef _OPENMP
-  if (threads > 1 && tasks > 1) {
-    struct alignas(64) Run {
-      std::atomic<int64_t> next;
-    };
-    const auto start = [&](int run) { return ceil_div(tasks * run, threads); };
-    std::vector<Run> runs(threads);
-    for (int run = 0; run < threads; ++run) runs[run].next = start(run);
-#pragma omp parallel num_threads(threads)
-    for (int thread = omp_get_thread_num(), turn = 0; turn < threads; ++turn) {
+void parallel_for(int threads, int64_t tasks, Body body) {
+  if (threads <= 1 || tasks <= 1) {
+    for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+    return;
+  }
+  struct alignas(64) Run {
+    std::atomic<int64_t> next;
+  };
+  const auto start = [&](int run) { return ceil_div(tasks * run, threads); };
+  std::vector<Run> runs(threads);
+  for (int run = 0; run < threads; ++run) runs[run].next = start(run);
+  auto work = [&] {
+    for (int thread = thread_number(), turn = 0; turn < threads; ++turn) {
       const int run = (thread + turn) % threads;
       const int64_t end = start(run + 1);
       for (int64_t task; runs[run].next < end && (task = runs[run].next++) < end;)
         body(task, thread);
     }
-    return;
-  }
-#endif
-  for (int64_t task = 0; task < tasks; ++task) body(task, 0);
+  };
+  on_threads(threads, [](void* data) { (*static_cast<decltype(work)*>(data))(); }, &work);
 }
 
 // Calls body(begin, end, thread) for consecutive ranges of [0, count), each `grain` long at most.

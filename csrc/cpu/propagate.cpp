@@ -23,7 +23,8 @@ struct Panel {
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       const T* from = row + v * kLanes<T>;
-      sums[v] += weight * (kRagged && v == kVectors - 1 ? load_first(from, tail) : load(from));
+      add_product(sums[v], weight,
+                  kRagged && v == kVectors - 1 ? load_first(from, tail) : load(from));
     }
   }
 

@@ -50,7 +50,8 @@ struct Row {
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       const float* at = from + v * kStep;
-      sums[v] += weight * (v < kVectors - 2 ? load(at) : load_up_to(at, columns - v * kStep));
+      add_product(sums[v], weight,
+                  v < kVectors - 2 ? load(at) : load_up_to(at, columns - v * kStep));
     }
   }
   MMREC_INLINE void scale(float factor) {

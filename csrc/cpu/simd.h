@@ -36,6 +36,20 @@ MMREC_INLINE Vec<T> splat(T value) {
   return value - Vec<T>{};
 }
 
+// sum += weight * v, for kernels that must give each other's bits. Where `v` comes from a branch, a
+// compiler that is left to itself may fuse the product and the sum in one of them and not in
+// another.
+MMREC_INLINE void add_product(Vec<float>& sum, float weight, Vec<float> v) {
+#if defined(__AVX512F__)
+  sum = _mm512_fmadd_ps(splat(weight), v, sum);
+#elif defined(__AVX2__)
+  sum = _mm256_fmadd_ps(splat(weight), v, sum);
+#else
+  sum += weight * v;
+#endif
+}
+MMREC_INLINE void add_product(Vec<double>& sum, double weight, Vec<double> v) { sum += weight * v; }
+
 template <class T>
 MMREC_INLINE Vec<T> load(const T* from) {
   Vec<T> v;

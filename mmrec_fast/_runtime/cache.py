@@ -29,8 +29,12 @@ def digest(*parts: Any) -> str:
 
 
 def cache_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("MMREC_FAST_CACHE") or home / "mmrec-fast")
+    if folder := os.environ.get("MMREC_FAST_CACHE"):
+        return Path(folder)
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmrec-fast"
+    except RuntimeError as error:  # as in a container that runs under a bare user ID
+        raise FileNotFoundError("there is no home folder. Set MMREC_FAST_CACHE.") from error
 
 
 def lookup(key: str) -> Tensor | None:

@@ -3,14 +3,12 @@
 import os
 from typing import Any
 
-import torch  # before the extension, so that both use torch's OpenMP runtime
+import torch
 
+from mmrec_fast._runtime.extension import load_extension
 from mmrec_fast._runtime.memory import empty
 
-try:
-    import _mmrec_fast as extension
-except ModuleNotFoundError as error:
-    raise ImportError("mmrec-fast's kernels are not built. Run: pip install -e .") from error
+extension = load_extension()
 
 # A forked child has none of its parent's OpenMP workers, and would wait for them forever.
 os.register_at_fork(before=extension.stop_threads)

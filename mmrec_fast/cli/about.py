@@ -17,7 +17,9 @@ def info() -> None:
     from mmrec_fast.ops.device import cuda_obstacle
 
     architectures = ", ".join(map(_architecture_name, native.extension.cuda_architectures.split()))
-    threads = torch.get_num_threads() if native.extension.openmp else "1 (built without OpenMP)"
+    threads = (
+        torch.get_num_threads() if native.extension.has_openmp() else "1 (torch has no OpenMP)"
+    )
     obstacle = cuda_obstacle()
     facts = {
         "mmrec-fast": mmrec_fast.__version__,

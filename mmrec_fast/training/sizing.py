@@ -33,18 +33,29 @@ _BYTES_PER_SOFTMAX_SCORE = 8
 _BYTES_PER_LIKELIHOOD_SCORE = 112  # of a small shop: the terms of two models, in float64
 _FOLD_IN_BYTES = 56  # per width squared: `HistoryMap.fitted` solves a system in float64
 
+_CGROUP_ROOT, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# By controller, which is blank in version 2: the limit's file, and the usage's name in memory.stat.
+_CGROUP_NAMES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+
 
 def _cgroup_free_bytes() -> float:
-    """psutil sees the whole machine, and not the limit of a container."""
-    root = Path("/sys/fs/cgroup")
-    for limit, statistics, name in (
-        ("memory.max", "memory.stat", "anon"),
-        ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
-    ):
-        with contextlib.suppress(OSError, KeyError, ValueError):
-            used = dict(line.split() for line in (root / statistics).read_text().splitlines())[name]
-            return int((root / limit).read_text()) - int(used)
-    return math.inf
+    """psutil sees the whole machine, and not the limit of a container, a Slurm job or a service. That
+    may be set on the process's own control group, or on any above it."""
+    free, groups = math.inf, []
+    with contextlib.suppress(OSError):
+        groups = [line.split(":", 2)[1:] for line in _OWN_CGROUPS.read_text().splitlines()]
+    for controller, path in groups:
+        if controller not in _CGROUP_NAMES:
+            continue
+        limit_file, usage = _CGROUP_NAMES[controller]
+        own = Path(path.lstrip("/"))
+        for folder in (_CGROUP_ROOT / controller / group for group in (own, *own.parents)):
+            with contextlib.suppress(OSError, KeyError, ValueError):
+                used = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))[
+                    usage
+                ]
+                free = min(free, int((folder / limit_file).read_text()) - int(used))
+    return free
 
 
 def free_bytes(device: torch.device) -> float:

@@ -19,6 +19,7 @@
 // The emulated extension has no CPU kernels.
 namespace mmrec {
 std::vector<std::pair<std::string, const Kernels*>> cpu_kernels() { return {}; }
+bool has_openmp() { return false; }
 void stop_threads() {}
 }  // namespace mmrec
 

@@ -22,6 +22,9 @@ inline __m256 _mm256_loadu_ps(const float* from) {
   return v;
 }
 
+// It rounds twice, since a fused one in software would slow the tests down.
+inline __m512 _mm512_fmadd_ps(__m512 a, __m512 b, __m512 c) { return a * b + c; }
+
 inline void _mm512_stream_ps(float* to, __m512 v) {
   if (reinterpret_cast<uintptr_t>(to) % 64 != 0) std::abort();  // as the processor would fault
   std::memcpy(to, &v, sizeof v);
