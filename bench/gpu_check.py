@@ -66,13 +66,17 @@ def main() -> bool:
     dry = options.dry_run
 
     with tempfile.TemporaryDirectory() as site:
-        environment = os.environ | {
-            "PYTHONPATH": site,
-            "PYTHONUNBUFFERED": "1",
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "MMREC_FAST_CUDA": "auto" if dry else "1",
-            "MMREC_FAST_CUDA_ARCHS": "90" if dry else "native",
-        }
+        environment = (
+            os.environ
+            | {
+                "PYTHONPATH": site,
+                "PYTHONUNBUFFERED": "1",
+                "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # some images set it, and float32 must be float32
+                "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+                "MMREC_FAST_CUDA": "auto" if dry else "1",
+                "MMREC_FAST_CUDA_ARCHS": "90" if dry else "native",
+            }
+        )
 
         def step(name: str, command: list, seconds: int, **variables: str) -> bool:
             return run(name, command, seconds * (4 if dry else 1), environment | variables, out)

@@ -24,6 +24,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+torch.set_float32_matmul_precision("highest")  # some GPU images turn TF32 on
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 EMULATED = pytest.param("emulated", marks=pytest.mark.emulated)

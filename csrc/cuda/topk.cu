@@ -252,16 +252,19 @@ void topk_of(const Context& context, const Search& search) {
                               ? items
                               : rounded<T>(context, search.queries, search.query_norms);
 
+  const int64_t capacity = round_up(2 * static_cast<int64_t>(search.k()) + 48, kWarp) + kTile;
+
   // Few queries would leave the device idle, so the items are shared out until it holds no more
-  // blocks. Each share must find its own floor, so it gets four tiles at least.
+  // blocks. Each share must find its own floor, so it gets four tiles at least. It also gets enough
+  // items to fill its list, since the lists of a large k would otherwise outgrow all the scores.
   const int resident = resident_blocks(context, filter<T>, kFilterThreads, sizeof(FilterMemory));
   const int64_t tiles = ceil_div(search.items.rows, kTile);
   const int64_t wanted = resident / ceil_div(search.queries.rows, kTile);
-  const int64_t share_tiles =
-      ceil_div(tiles, greater<int64_t>(1, lesser(lesser<int64_t>(wanted, kMaxShares), tiles / 4)));
+  const int64_t most_shares =
+      lesser<int64_t>(kMaxShares, lesser(tiles / 4, search.items.rows / capacity));
+  const int64_t share_tiles = ceil_div(tiles, greater<int64_t>(1, lesser(wanted, most_shares)));
   const int shares = ceil_div(tiles, share_tiles);
 
-  const int64_t capacity = round_up(2 * static_cast<int64_t>(search.k()) + 48, kWarp) + kTile;
   const int64_t query_bytes =
       shares * capacity * (sizeof(float) + sizeof(int32_t) + sizeof(double));
   const int64_t batch_queries =

@@ -140,12 +140,18 @@ def out_of_range(name: str, value: int, limit: int) -> IndexError:
     return IndexError(f"{name} must be at least 0 and below {limit:,}, got {value:,}")
 
 
+def can_check_values(tensor: Tensor) -> bool:
+    """Whether reading them neither waits for a GPU nor breaks a compiled graph."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
 def row_numbers(name: str, value: Any, limit: int, device: torch.device) -> Tensor:
     """`index_vector`, with its range checked where the host need not wait. Elsewhere, torch's own
-    indexing reports a bad number."""
+    indexing reports a number that is too large, so a negative one is made too large."""
     vector = index_vector(name, value, device)
-    if vector.is_cpu and not torch.compiler.is_compiling():
-        in_range(name, vector, limit)
+    if not can_check_values(vector):
+        return vector.where(vector >= 0, limit)
+    in_range(name, vector, limit)
     return vector
 
 

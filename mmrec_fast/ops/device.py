@@ -19,7 +19,8 @@ def cuda_obstacle(index: int | None = None) -> str | None:
         return fault
     device = torch.device("cuda" if index is None else f"cuda:{index}")
     try:
-        wrong = disagreement(exercise_kernels(torch.device("cpu")), exercise_kernels(device))
+        with torch.device("cpu") as cpu:  # whatever default device the program has set
+            wrong = disagreement(exercise_kernels(cpu), exercise_kernels(device))
     except (RuntimeError, ValueError, IndexError) as error:
         return launch_fault(error, device)
     return wrong and f"the CUDA self-test failed: {wrong} differs from the CPU's"

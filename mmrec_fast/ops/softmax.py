@@ -251,14 +251,17 @@ def draw_candidates(graph: Graph, count: int, seed: Seed) -> tuple[Tensor, Tenso
     return candidates, stratum / shares[candidates]
 
 
-def _places(rows: Tensor, users: Tensor, count: int) -> Tensor:
-    """Each of `count` users' place in `rows`, or -1."""
-    places = positions_in(rows, count)
-    if rows.is_cpu and not torch.compiler.is_compiling():
-        checks.in_range("users", users, count)
-        if not torch.equal(places[rows], torch.arange(len(rows))) or (places[users] < 0).any():
-            raise ValueError("rows must be distinct, and include all of users")
-    return places
+def _checked_users(users: Tensor, rows: Tensor, places: Tensor) -> Tensor:
+    """`places` has each user's place in `rows`, or -1. Where a fault in `rows` cannot be raised at
+    once, the users become -1, which the kernel reports."""
+    are_distinct = (places[rows] == torch.arange(len(rows), device=rows.device)).all()
+    is_sound = are_distinct & (places[users.clamp(0, len(places) - 1)] >= 0).all()
+    if not checks.can_check_values(rows):
+        return users.where(is_sound, -1)
+    checks.in_range("users", users, len(places))
+    if not is_sound:
+        raise ValueError("rows must be distinct, and include all of users")
+    return users
 
 
 def softmax_loss(
@@ -305,7 +308,10 @@ def softmax_loss(
     if weights is not None:
         weights = checks.weight_vector("weights", weights, graph.nnz, dtype, device)
     user_table, item_table = (checks.summable(table, dtype) for table in (user_table, item_table))
-    places = None if rows is None else _places(rows, users, count)
+    places = None
+    if rows is not None:
+        places = positions_in(rows, count)
+        users = _checked_users(users, rows, places)
     if rows is not None and not native.can_leave_rows_out(user_table):
         whole = user_table.new_zeros(count, user_table.shape[1])
         user_table, places = whole.index_copy(0, rows, user_table), None

@@ -30,6 +30,7 @@ class EmulatedBackend:
         """Each call takes the next schedule, from `seed` on. The counts start again."""
         self.launches = 0
         self.most_loads = 0  # by one thread from one buffer, if the library was built to count them
+        self.most_scratch = 0  # in bytes, of one call
         self.seed = seed
         self.multiprocessors = 132
 
@@ -84,10 +85,11 @@ class EmulatedBackend:
         try:
             pickle.dump(request, self.worker.stdin)
             self.worker.stdin.flush()
-            contents, launches, most_loads = pickle.load(self.worker.stdout)
+            contents, launches, most_loads, scratch = pickle.load(self.worker.stdout)
         except (EOFError, BrokenPipeError):
             raise KernelCrash(f"{kernel}, schedule {self.seed}:\n{self.close()}") from None
         self.launches += launches
         self.most_loads = max(self.most_loads, most_loads)
+        self.most_scratch = max(self.most_scratch, scratch)
         for tensor, content in zip(tensors, contents, strict=True):
             ctypes.memmove(tensor.data_ptr(), content, len(content))

@@ -1,4 +1,4 @@
-"""How much one thread does in turn, and how many kernels a step launches: counted, not timed."""
+"""How much one thread does in turn, and a step's launches and memory: counted, not timed."""
 
 import pytest
 import torch
@@ -80,6 +80,13 @@ def test_no_thread_walks_a_bestsellers_triples(counter):
     bestseller, negatives = torch.zeros(2048, dtype=torch.int64), torch.randint(500, (2048,))
     mf.bpr_loss(users, items, torch.arange(2048), bestseller, negatives).backward()
     assert 0 < counter.most_loads <= 100
+
+
+def test_a_large_k_needs_scratch_in_proportion_to_the_scores(counter):
+    queries, items = torch.randn(16, 4), torch.randn(4096, 4)
+    best = mf.topk(queries, items, 2000)[0]
+    torch.testing.assert_close(best, (queries @ items.T).topk(2000).values)
+    assert 0 < counter.most_scratch < 32 * len(queries) * len(items)
 
 
 def test_the_count_sees_a_thread_that_does(counter, monkeypatch):

@@ -17,12 +17,14 @@ libc.free.argtypes = [ctypes.c_void_p]
 def call(emulator, kernels, name, arguments, poison):
     """A tensor is (bytes, address modulo 16, rows, columns, dtype).
 
-    Returns each one's new bytes, the number of launches, and the most loads of any thread and buffer.
+    Returns each one's new bytes, the number of launches, the most loads of any thread and buffer, and
+    the bytes of scratch memory.
     """
-    blocks, tensors = [], []
+    blocks, tensors, sizes = [], [], []
 
     def allocate(size):
         blocks.append(libc.malloc(size))
+        sizes.append(size)
         emulator.emulator_watch(ctypes.c_void_p(blocks[-1]), ctypes.c_size_t(size))
         return ctypes.memset(blocks[-1], poison, size)
 
@@ -37,12 +39,14 @@ def call(emulator, kernels, name, arguments, poison):
         tensors.append((address, len(data)))
         return (address, *description)
 
-    getattr(kernels, name)((1, 0, 0, allocate), *map(place, arguments))
+    placed = [*map(place, arguments)]
+    sizes.clear()
+    getattr(kernels, name)((1, 0, 0, allocate), *placed)
     contents = [ctypes.string_at(address, size) for address, size in tensors]
     loads = [emulator.emulator_most_loads(ctypes.c_void_p(block)) for block in blocks]
     for block in blocks:
         libc.free(block)
-    return contents, emulator.emulator_take_launches(), max(loads, default=0)
+    return contents, emulator.emulator_take_launches(), max(loads, default=0), sum(sizes)
 
 
 def main(library):

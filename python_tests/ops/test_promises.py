@@ -9,7 +9,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mmrec_fast as mf
-from mmrec_fast._runtime import native
+from mmrec_fast._runtime import checks, native
 from mmrec_fast.ops.dense import linear
 from mmrec_fast.ops.history_attention import history_attention
 from mmrec_fast.ops.modal_attention import modal_attention
@@ -237,3 +237,19 @@ def test_a_cuda_tensor_without_cuda_kernels_says_how_to_rebuild(monkeypatch):
     monkeypatch.setattr(native.extension, "no_cuda_reason", "it has none", raising=False)
     with pytest.raises(ValueError, match=r"no CUDA kernels.*pip install"):
         native.run("spmm", torch.device("cuda"))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: mf.propagate_bipartite(G, U, V, rows=(torch.tensor([-1]), None)),
+        lambda: mf.softmax_loss(U[:1], V, G, torch.tensor([0]), rows=torch.tensor([1])),
+        lambda: mf.softmax_loss(U, V, G, torch.tensor([0]), rows=torch.tensor([0, 0])),
+    ],
+)
+def test_bad_rows_are_an_error_where_their_values_cannot_be_read(call, monkeypatch):
+    """As on a GPU, and in a compiled step."""
+    monkeypatch.setattr(checks, "can_check_values", lambda tensor: False)
+    monkeypatch.setattr(native, "can_leave_rows_out", lambda table: False)
+    with pytest.raises(IndexError):
+        call()
