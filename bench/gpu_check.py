@@ -36,12 +36,14 @@ SMALL_CASES = [
 ]
 
 
-def run(name: str, command: list, seconds: int, environment: dict[str, str], out: Path) -> bool:
+def run(
+    name: str, command: list, seconds: int, environment: dict[str, str], out: Path, folder: Path
+) -> bool:
     started = time.perf_counter()
     with (out / f"{name}.log").open("w") as log:
         try:
             process = subprocess.Popen(
-                command, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True
+                command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
             )
             verdict = "failed" if process.wait(seconds) else "passed"
         except subprocess.TimeoutExpired:
@@ -65,7 +67,11 @@ def main() -> bool:
     out.mkdir(parents=True, exist_ok=True)
     dry = options.dry_run
 
-    with tempfile.TemporaryDirectory() as site:
+    with tempfile.TemporaryDirectory() as site, tempfile.TemporaryDirectory() as checkout:
+        # The steps run here, since an editable install's extension in the clone would hide the new one.
+        for path in ROOT.iterdir():
+            if path.suffix != ".so":
+                Path(checkout, path.name).symlink_to(path)
         environment = (
             os.environ
             | {
@@ -79,17 +85,18 @@ def main() -> bool:
         )
 
         def step(name: str, command: list, seconds: int, **variables: str) -> bool:
-            return run(name, command, seconds * (4 if dry else 1), environment | variables, out)
+            seconds *= 4 if dry else 1
+            return run(name, command, seconds, environment | variables, out, Path(checkout))
 
         wheels = sorted(options.wheels.resolve().glob("*.whl")) if options.wheels else []
         install = ["install", "--no-build-isolation", "--no-deps", "--no-index", "--target", site]
         install.append("--ignore-requires-python")  # a GPU image comes with its own Python
-        if not step("build", [sys.executable, "-m", "pip", *install, ".", *wheels], BUILD_SECONDS):
+        if not step("build", [sys.executable, "-m", "pip", *install, ROOT, *wheels], BUILD_SECONDS):
             return False
         # The GPU tests skip where they cannot run, which must not pass for success.
         probe = "import torch, _mmrec_fast as m; assert m.__file__.startswith(sys.argv[1])"
         probe += "" if dry else "; assert torch.cuda.is_available() and m.cuda_kernels"
-        if not step("probe", [sys.executable, "-P", "-c", f"import sys; {probe}", site], 20):
+        if not step("probe", [sys.executable, "-c", f"import sys; {probe}", site], 20):
             return False
 
         def sanitize(tool: str) -> bool:

@@ -95,7 +95,7 @@ def recommend(
     keywords.update(include_seen=include_seen, explain=explain, dislikes=dislike or [])
     if not (user or history or dislike):
         raise ValueError("give --user for a known user, --history for a new one, or both")
-    rec = mf.load(run)
+    rec = mf.load(run, mapped=True)
     if user:
         keywords.update(history=history or [], unknown_users=unknown_users)
         _show(rec.recommend(user, k, **keywords), as_json)
@@ -117,7 +117,7 @@ def similar(
 ) -> None:
     """Find the items most like an item."""
     keywords = _limits(locals())
-    _show(mf.load(run).similar(item, k, **keywords), as_json)
+    _show(mf.load(run, mapped=True).similar(item, k, **keywords), as_json)
 
 
 def export(
@@ -143,7 +143,7 @@ def export(
             "--allow, --deny, --filter, --diversity and --include-seen change only the lists of --out. "
             "--embeddings writes every vector."
         )
-    rec = mf.load(run)
+    rec = mf.load(run, mapped=True)
     if out is not None:
         rec.export(out, k, include_seen=include_seen, overwrite=overwrite, **keywords)
         print(f"Wrote {out}")
@@ -179,7 +179,7 @@ def add_items(
     target = destination(out or run)
     # Locked before it is read, so that this adds to the result of any job that is changing the run.
     with locked(out or run, wait=True):
-        rec = mf.load(run)
+        rec = mf.load(run, mapped=True)
         extended, added, updated = add_from_files(rec.scorer, options, update)
         if added or updated or out:
             write_run(extended, target, overwrite or out is None, rec.revisions)
@@ -218,7 +218,7 @@ def evaluate(
     keywords = o.data_keywords(locals())
     if data is None and DataOptions(**keywords) != DataOptions():
         raise ValueError("the flags that say how to read a log need one. Give it with --data.")
-    rec = mf.load(run)
+    rec = mf.load(run, mapped=True)
     results = mf.evaluate(rec, data, k or (), include_seen=include_seen, **keywords)
     if as_json:
         print(json.dumps(results))

@@ -52,7 +52,7 @@ def train(
         "device": device,
         "memory_check": memory_check,
     }
-    start = start_from and mf.load(start_from)
+    start = start_from and mf.load(start_from, mapped=True)
     name = model or (start.model if start else o.DEFAULT_MODEL)
     if start:
         if model is None and ":" in name:  # a run folder must not choose what code is imported

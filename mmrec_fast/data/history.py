@@ -96,7 +96,8 @@ class History:
         """Of the training pairs. Under a split by date, it reads no row of the held-out period."""
         items, rows = data.shape[1], data.interactions
         keys = (data.train[0] * items + data.train[1]).sort().values
-        pairs, zeros = torch.stack([keys // items, keys % items]), torch.zeros(len(keys))
+        pairs = torch.stack([keys // items, keys % items])
+        zeros = torch.zeros(len(keys), dtype=torch.float32)
         history = cls(data.shape, pairs, False, None, zeros, zeros, torch.arange(len(keys)), zeros)
         if rows is None or not (data.is_dated or rows.weights is not None):
             return history
@@ -113,7 +114,7 @@ class History:
         places, given = places[chosen], None
         if rows.weights is not None:
             given = torch.from_numpy(rows.weights[chosen])
-            weights = torch.ones(len(keys)).scatter_reduce_(
+            weights = torch.ones_like(zeros).scatter_reduce_(
                 0, places, given, "amax", include_self=False
             )
             history = replace(history, weights=weights, event_weights=weights)
@@ -124,7 +125,7 @@ class History:
         user_shares = _user_shares(event_users, data.shape[0])
         elapsed = ranks.bincount(user_shares[event_users]).cumsum(0)
         event_ages = (1 - elapsed / elapsed[-1:]).float()[ranks]
-        ages = torch.ones(len(keys)).scatter_reduce_(0, places, event_ages, "amin")
+        ages = torch.ones_like(zeros).scatter_reduce_(0, places, event_ages, "amin")
         return replace(
             history,
             is_dated=True,
@@ -143,11 +144,11 @@ class History:
         users = events[0].contiguous()
         keys, places = (users * shape[1] + events[1]).unique(return_inverse=True)
         steps = torch.searchsorted(users, users, right=True) - 1 - torch.arange(len(users))
-        ages = torch.zeros(len(keys))
+        ages = torch.zeros(len(keys), dtype=torch.float32)
         steps_back = ages.scatter_reduce(0, places, steps.float(), "amin", include_self=False)
         pairs = torch.stack([keys // shape[1], keys % shape[1]])
         weights = torch.full_like(ages, weight)
-        per_event = (places, torch.zeros(len(users)), weights[places])
+        per_event = (places, ages[places], weights[places])
         return cls(shape, pairs, True, weights, ages, steps_back, *per_event)
 
     def of_users(self, users: IndexMap) -> Self:
@@ -187,7 +188,7 @@ class History:
         counts = _fade(self.event_ages, half_life)
         if self.event_weights is not None:
             counts *= self.event_weights
-        return self.event_pairs.bincount(counts, self.pairs.shape[1])
+        return self.event_pairs.bincount(counts, self.pairs.shape[1]).to(counts.dtype)
 
 
 def _fade(ages: Tensor, half_life: float) -> Tensor:

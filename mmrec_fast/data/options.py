@@ -74,6 +74,8 @@ class DataOptions:
                 name.endswith("_column") or name in ("item_id", "title", "image")
             ):
                 object.__setattr__(self, name, str(value))
+            elif name in ("split_seed", "core", "min_rating") and hasattr(value, "item"):
+                object.__setattr__(self, name, value.item())  # a NumPy number
         if self.protocol not in ("top-k", "ratings"):
             raise ValueError(f"protocol must be top-k or ratings, got {self.protocol!r}")
         if self.split not in SPLITS:

@@ -41,7 +41,7 @@ class Rivals:
         bounds = torch.arange(len(queries) + 1, dtype=torch.int32) * self.rivals.shape[1]
         scores = _scores(bounds, self.rivals.clamp_min(0).flatten(), queries, items)
         target_scores = _scores(self.target_bounds, self.targets, queries, items)
-        best_target = torch.full((len(queries),), -torch.inf)
+        best_target = torch.full((len(queries),), -torch.inf, dtype=torch.float32)
         best_target.scatter_reduce_(0, self.owners, target_scores, "amax")
         lengths = queries.norm(dim=1) * items.norm(dim=1).max()
         to_beat = best_target + _FLOAT32_ERROR * items.shape[1] * lengths + 1e-18

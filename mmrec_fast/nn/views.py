@@ -92,7 +92,7 @@ class TwoViewEncoder(nn.Module):
         vectors = (torch.stack(views, 2) * weights).sum(2) + shift
         bias = vectors.new_zeros(len(vectors))
         if self.rate is not None:
-            bias = self.rate[0] * ((likes + 1) / (dislikes + 1)).log() + self.rate[1]
+            bias = self.rate[0] * ((likes + 1).to(bias.dtype) / (dislikes + 1)).log() + self.rate[1]
         return torch.cat([vectors, torch.ones_like(bias)[:, None], bias[:, None]], 1)
 
     def encode_samples(

@@ -65,7 +65,7 @@ class SparseTerm(NamedTuple):
 
     def at(self, users: Tensor, items: Tensor, columns: int) -> Tensor:
         """The term for each user with the item in the same place."""
-        values = torch.zeros(len(users))
+        values = torch.zeros(len(users), dtype=torch.float32)
         if self.repeats and len(users):
             # SciPy sets the flags of its indices, which it cannot do on a tensor's memory.
             found = self.repeats.to_scipy(columns)[users.numpy().copy(), items.numpy().copy()]
@@ -96,7 +96,8 @@ def _run(
     offered: Tensor | None = None,
     dense: tuple[Tensor, ...] = (),
 ) -> tuple[Tensor, Tensor]:
-    scores, indices = torch.empty(len(rows), k), torch.empty(len(rows), k, dtype=torch.int64)
+    scores = torch.empty(len(rows), k, dtype=torch.float32)
+    indices = torch.empty(len(rows), k, dtype=torch.int64)
     mask = [] if exclude is None else [exclude._indptr.cpu(), exclude._indices.cpu()]
     matrices = ([*matrix] if matrix else [] for matrix in term)
     inputs = (*matrices, rows.cpu().contiguous(), columns, positions, offered, mask)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import checks
+from mmrec_fast._runtime.defaults import cpu_by_default
 from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.evaluation import Metrics, make_evaluator
 from mmrec_fast.recommender.newer_log import newer_likes
@@ -14,6 +15,7 @@ from mmrec_fast.recommender.recommender import Recommender
 from mmrec_fast.recommender.run import Score
 
 
+@cpu_by_default
 def evaluate(
     rec: Recommender,
     newer: Any = None,

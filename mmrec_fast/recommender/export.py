@@ -78,15 +78,15 @@ def _cell(column: str, path: Path) -> str:
     return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
 
 
-def _write(db: duckdb.DuckDBPyConnection, query: str, path: Path) -> None:
-    with replacing(path) as partial:
-        try:
-            if path.suffix.lower() == ".csv":
-                db.sql(query).write_csv(str(partial.resolve()), header=True)
-            else:
-                db.sql(query).write_parquet(str(partial.resolve()))
-        except duckdb.IOException as error:
-            raise OSError(f"cannot write {path}: {error}") from error
+def _write(db: duckdb.DuckDBPyConnection, query: str, path: Path, partial: Path) -> None:
+    """Into the `partial` file that is to replace `path`."""
+    try:
+        if path.suffix.lower() == ".csv":
+            db.sql(query).write_csv(str(partial.resolve()), header=True)
+        else:
+            db.sql(query).write_parquet(str(partial.resolve()))
+    except duckdb.IOException as error:
+        raise OSError(f"cannot write {path}: {error}") from error
 
 
 def export_top(request: Request, file: str | os.PathLike, overwrite: bool) -> None:
@@ -118,7 +118,8 @@ def export_top(request: Request, file: str | os.PathLike, overwrite: bool) -> No
         title = f"nullif({_cell('title', path)}, '') AS title," if run.titles else ""
         query = f"""SELECT {_cell("users.id", path)} AS "user", rank, {_cell("items.id", path)} AS item,
             {title} score, popular FROM top JOIN users USING (u) JOIN items USING (i) ORDER BY u, rank"""
-        _write(db, query, path)
+        with replacing(path) as partial:
+            _write(db, query, path, partial)
         if not reader.value("SELECT count(*) FROM top"):
             log.warning("%s has no rows, since no item is left to offer. Check the filters.", path)
         if path.suffix.lower() == ".csv":
@@ -134,6 +135,23 @@ def export_top(request: Request, file: str | os.PathLike, overwrite: bool) -> No
             "No like is known for %d users, so they get popular items, marked as such",
             popular.sum(),
         )
+
+
+def _write_vectors(
+    ids: np.ndarray, vectors: np.ndarray, stem: Path, stack: contextlib.ExitStack
+) -> None:
+    """In all three formats. The files take their places when `stack` closes."""
+    _warn_of_apostrophes(ids, stem.with_suffix(".csv"))
+    with reading() as reader:
+        numbers = {f"v{n}": np.ascontiguousarray(column) for n, column in enumerate(vectors.T)}
+        reader.db.register("rows", {"id": ids} | numbers)
+        for path in (stem.with_suffix(".parquet"), stem.with_suffix(".csv")):
+            query = (
+                f"SELECT {_cell('id', path)} AS id, [{', '.join(numbers)}] AS embedding FROM rows"
+            )
+            _write(reader.db, query, path, stack.enter_context(replacing(path)))
+    with stack.enter_context(replacing(stem.with_suffix(".npy"))).open("wb") as file:
+        np.save(file, vectors)
 
 
 def export_embeddings(run: Run, destination: str | os.PathLike, overwrite: bool) -> None:
@@ -156,19 +174,14 @@ def export_embeddings(run: Run, destination: str | os.PathLike, overwrite: bool)
             cost,
         )
     users, items, known_users, known_items = run.tables
-    for side, ids, rows, known in (
-        ("users", run.user_ids, users, known_users),
-        ("items", run.item_ids, items, known_items),
-    ):
-        if not known.all():
-            log.info("Left out %d %s that have no vector", (~known).sum(), side)
-        vectors, known_ids = rows[known].numpy(), text_array(ids)[known.numpy()]
-        _warn_of_apostrophes(known_ids, folder / f"{side}.csv")
-        with reading() as reader:
-            numbers = {f"v{n}": np.ascontiguousarray(column) for n, column in enumerate(vectors.T)}
-            reader.db.register("rows", {"id": known_ids} | numbers)
-            for path in (folder / f"{side}.parquet", folder / f"{side}.csv"):
-                query = f"SELECT {_cell('id', path)} AS id, [{', '.join(numbers)}] AS embedding FROM rows"
-                _write(reader.db, query, path)
-        with replacing(folder / f"{side}.npy") as partial, partial.open("wb") as file:
-            np.save(file, vectors)
+    # No file is replaced before all are written, so a failure cannot leave two models' vectors mixed.
+    with contextlib.ExitStack() as stack:
+        for side, ids, rows, known in (
+            ("users", run.user_ids, users, known_users),
+            ("items", run.item_ids, items, known_items),
+        ):
+            if not known.all():
+                log.info("Left out %d %s that have no vector", (~known).sum(), side)
+            _write_vectors(
+                text_array(ids)[known.numpy()], rows[known].numpy(), folder / side, stack
+            )

@@ -92,6 +92,8 @@ class Placement:
     def vectors(self, items: Tensor) -> Tensor:
         """The new items' rows. Those that are not `placed` are zero."""
         parts = list(zip(self._trust(items), self.mixtures, strict=True))
-        total = torch.stack([trust * (mixture.degrees() > 0) for trust, mixture in parts]).sum(0)
+        total = torch.stack(
+            [trust * (mixture.degrees() > 0).float() for trust, mixture in parts]
+        ).sum(0)
         rows = torch.stack([trust * spmm(mixture, items) for trust, mixture in parts]).sum(0)
         return rows / total.clamp_min(1e-30)[:, None]

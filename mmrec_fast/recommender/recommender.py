@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from mmrec_fast._runtime.defaults import cpu_by_default
 from mmrec_fast._runtime.files import locked
 from mmrec_fast.recommender.ranking import Ranking
 from mmrec_fast.recommender.requests import Filter, Ids, Request, UnknownUsers, id_list
@@ -95,6 +96,7 @@ class Recommender:
     def item_embeddings(self) -> Tensor:
         return self.tables.items
 
+    @cpu_by_default
     def recommend(
         self,
         users: Ids,
@@ -125,6 +127,7 @@ class Recommender:
         request = Request(self.scorer, k, diversity=diversity, explain=explain, **limits)
         return _with_warnings(request.for_users(users, history, dislikes, unknown_users))
 
+    @cpu_by_default
     def recommend_for(
         self,
         history: Ids,
@@ -151,6 +154,7 @@ class Recommender:
         request = Request(self.scorer, k, diversity=diversity, explain=explain, **limits)
         return _with_warnings(request.for_history(history, dislikes))
 
+    @cpu_by_default
     def similar(
         self,
         items: Ids,
@@ -167,6 +171,7 @@ class Recommender:
         )
         return _with_warnings(request.similar_to(items))
 
+    @cpu_by_default
     def add_items(
         self,
         ids: Ids,
@@ -194,6 +199,7 @@ class Recommender:
             )
             self.scorer = Scorer(run)
 
+    @cpu_by_default
     def export(
         self,
         path: str | os.PathLike,
@@ -221,17 +227,21 @@ class Recommender:
         _warn_of_skipped(request.skipped)
         export_top(request, path, overwrite)
 
+    @cpu_by_default
     def export_embeddings(self, folder: str | os.PathLike, *, overwrite: bool = False) -> None:
         """Writes the vectors with their IDs, as .npy for faiss and as .csv and .parquet for databases."""
         from mmrec_fast.recommender.export import export_embeddings
 
         export_embeddings(self.run, folder, overwrite)
 
+    @cpu_by_default
     def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
         with locked(destination(path), wait=True):
             write_run(self.run, path, overwrite, self.revisions)
 
 
-def load(path: str | os.PathLike) -> Recommender:
-    """Opens a run folder."""
-    return Recommender(*read_run(path))
+@cpu_by_default
+def load(path: str | os.PathLike, *, mapped: bool = False) -> Recommender:
+    """Reads a run folder. `mapped` leaves the tensors in their files until they are needed, which saves
+    memory. Nothing may then write into those files, as `cp` would, while the recommender is in use."""
+    return Recommender(*read_run(path, mapped=mapped))

@@ -156,15 +156,14 @@ def _beside(folder: Path, role: str) -> Path:
 @contextlib.contextmanager
 def _exclusive(folder: Path) -> Iterator[None]:
     """Keeps readers out while a folder is swapped, and first undoes a swap that was cut short."""
-    handle = os.open(folder.parent, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # some network file systems lock no folders
+    with contextlib.ExitStack() as stack:
+        # A parent that cannot be listed cannot be locked, nor can one on some network file systems.
+        with contextlib.suppress(OSError):
+            stack.callback(os.close, handle := os.open(folder.parent, os.O_RDONLY))
             fcntl.flock(handle, fcntl.LOCK_EX)
         if _beside(folder, "old").exists() and not folder.exists():
             _beside(folder, "old").rename(folder)
         yield
-    finally:
-        os.close(handle)
 
 
 def _manifest(folder: Path) -> dict[str, Any]:
@@ -207,8 +206,9 @@ def destination(path: str | os.PathLike) -> Path:
             f"a run replaces the folder {folder} whole, so it must be saved from outside it"
         )
     folder.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder.parent, os.W_OK):
-        raise PermissionError(f"cannot write in {folder.parent}")
+    for place in (folder.parent, folder):
+        if place.exists() and not os.access(place, os.W_OK):
+            raise PermissionError(f"cannot write in {place}")
     return folder
 
 
@@ -286,7 +286,7 @@ def _write_file(file: Path, content: Any, run_folder: Path) -> None:
     flush(file)
 
 
-def read_run(path: str | os.PathLike, *, mapped: bool = True) -> tuple[Run, Revisions]:
+def read_run(path: str | os.PathLike, *, mapped: bool) -> tuple[Run, Revisions]:
     """`mapped` tensors are read as they are needed, and so would follow a file that is overwritten."""
     folder = Path(path).resolve()
     if not folder.parent.is_dir():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from mmrec_fast.data.history import History
 from mmrec_fast.data.ids import canonical_id
@@ -93,9 +93,7 @@ class Scorer:
         buyers = self.run.recent_buyers
         if buyers is None:
             buyers = torch.cat([self.run.splits[name][1] for name in SPLIT_NAMES]).bincount()
-        return torch.cat([buyers.float(), torch.zeros(len(self.run.item_ids) - len(buyers))])[
-            :, None
-        ]
+        return pad(buyers.float(), (0, len(self.run.item_ids) - len(buyers)))[:, None]
 
     @cached_property
     def _item_vectors(self) -> Tensor:
@@ -129,7 +127,8 @@ class Scorer:
             graph.edges_of(torch.tensor([user]))[1]
             for graph in (self.seen, self._not_liked, self._dislikes)
         )
-        steps_back = torch.full((len(seen),), -1.0)  # the model has not seen the very latest
+        # The model has not seen the very latest, which keep this -1.
+        steps_back = torch.full((len(seen),), -1.0, dtype=torch.float32)
         if self.run.recency is not None:
             own = self.run.recency.row(user)
             steps_back[torch.searchsorted(seen, own.indices.long())] = own.values
@@ -209,7 +208,8 @@ class Scorer:
 
         if known.all():
             return best(vectors, rows)
-        scores, found = torch.empty(len(rows), k), torch.empty(len(rows), k, dtype=torch.int64)
+        scores = torch.empty(len(rows), k, dtype=torch.float32)
+        found = torch.empty(len(rows), k, dtype=torch.int64)
         scores[known], found[known] = best(vectors[known], rows[known])
         bought, rows = self._buyers[:, 0] > 0, rows[~known]
         bought = bought if offered is None else bought & offered
@@ -218,7 +218,13 @@ class Scorer:
             pairs = torch.stack([owners, items])[:, rows[owners] >= 0]
             seen = Graph.from_pairs(pairs, (len(rows), seen.shape[1]), norm=None)
         scores[~known], found[~known] = merged_topk(
-            torch.ones(len(rows), 1), self._buyers, k, bought, seen, None, torch.arange(len(rows))
+            torch.ones(len(rows), 1, dtype=torch.float32),
+            self._buyers,
+            k,
+            bought,
+            seen,
+            None,
+            torch.arange(len(rows)),
         )
         return scores, found
 

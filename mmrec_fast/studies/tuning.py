@@ -11,6 +11,7 @@ import torch
 
 from mmrec_fast._runtime import checks
 from mmrec_fast._runtime.cache import digest
+from mmrec_fast._runtime.defaults import cpu_by_default
 from mmrec_fast._runtime.extras import require
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.models import ModelChoice, model_named, name_of
@@ -57,6 +58,7 @@ def _attempt(job: Job, judge: Any) -> dict[str, Any]:
     return {"state": state, "score": max(curve, default=0.0), "seconds": seconds, "curve": curve}
 
 
+@cpu_by_default
 def tune(
     model: ModelChoice,
     data: DataSource,

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from mmrec_fast._runtime.cache import digest
+from mmrec_fast._runtime.defaults import cpu_by_default
 from mmrec_fast._runtime.files import locked
 from mmrec_fast._runtime.launch import is_distributed, is_main_process
 from mmrec_fast._runtime.spelling import option
@@ -33,6 +34,7 @@ from mmrec_fast.training.warm_start import settings_from
 log = logging.getLogger(__name__)
 
 
+@cpu_by_default
 def fit(
     model: ModelChoice,
     data: DataSource,
@@ -82,10 +84,11 @@ def fit(
     if out is None and resume:
         raise ValueError("resume needs out, the run folder whose job to carry on")
     with contextlib.ExitStack() as stack:
-        finished = path = None
+        finished = path = folder = None
         if out is not None:
+            folder = destination(out)  # the working directory may change during the job
             if not distributed or is_main_process():
-                stack.enter_context(locked(destination(out), wait=False))
+                stack.enter_context(locked(folder, wait=False))
             finished, path = existing_run(out), checkpoint_path(out)
             if finished and not (overwrite or resume):
                 raise already_a_run(out)
@@ -126,7 +129,7 @@ def fit(
             return load(out)
         if resume:
             checkpoint.load()
-        return _train_and_save(job, checkpoint, out, overwrite)
+        return _train_and_save(job, checkpoint, folder, overwrite)
 
 
 def _is_finished(

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from mmrec_fast._runtime.cache import digest
+from mmrec_fast._runtime.defaults import require_float32_by_default
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.options import DataOptions
@@ -91,6 +92,7 @@ class Job:
         device: torch.device,
         **others: Any,
     ) -> Self:
+        require_float32_by_default()
         model_type, model = model_named(model), name_of(model)
         if getattr(model_type, "needs_dates", False) and not data.is_dated:
             cure = f"Name their column with {option('time_column')}"

@@ -156,6 +156,18 @@ def test_an_export_that_ends_early_in_a_day_overlaps_the_next_in_any_format(tmp_
     assert len(mf.load_dataset([*tmp_path.glob("*.*")]).interactions) == len(log)
 
 
+def test_a_backdated_row_hides_no_overlap(tmp_path):
+    log = pd.DataFrame({"user": np.arange(600) % 47, "item": np.arange(600) % 53, "rating": 5})
+    log["date"] = 100 + np.arange(600) // 10
+    for part, old_date in enumerate([90, 95, 80, 85]):
+        late = log[:1].assign(user=100 + part, date=old_date)
+        rows = pd.concat([log[150 * part : 150 * part + 170], late])
+        rows.astype({"rating": [int, float][part % 2]}).to_csv(
+            tmp_path / f"{part}.csv", index=False
+        )
+    assert len(mf.load_dataset(tmp_path).interactions) == len(log) + 4
+
+
 def test_order_numbers_show_an_overlap_of_any_size(tmp_path):
     log = orders(*ROWS, columns="user,item,date").assign(date=1, order_id=range(len(ROWS)))
     log[:21].to_csv(tmp_path / "1.csv", index=False)
@@ -193,6 +205,11 @@ def test_a_given_split_keeps_a_row_that_two_of_its_files_have(tmp_path):
     for name in ("train", "test"):
         orders(*ROWS, columns="user,item,date").to_csv(tmp_path / f"{name}.csv", index=False)
     assert len(mf.load_dataset(tmp_path).interactions) == 2 * len(ROWS)
+
+
+def test_a_shopify_product_with_no_sku_keeps_its_title(tmp_path):
+    items = pd.DataFrame({"Handle": ITEMS, "Title": "Mug", "Variant SKU": ["MUG", *[None] * 7]})
+    assert len(mf.load_dataset(plain_log(tmp_path), items=items, item_id="Handle").titles) == 8
 
 
 def test_a_name_beside_a_line_items_quantity_is_no_shopify_export():
@@ -311,6 +328,26 @@ def test_only_numbers_of_a_vector_are_its_dimensions(tmp_path):
     table = pd.DataFrame({"Unnamed: 0.1": 7, "id": range(8), "sku": ITEMS, "a": 1.0, "video": 2})
     data = mf.load_dataset(plain_log(tmp_path), features={"text": table})
     assert data.modalities["text"].features.tolist() == [[1, 2]] * 8
+
+
+def test_a_kind_of_item_may_head_names_ids_or_a_dimension(tmp_path):
+    shares = np.arange(1, 9) / 8
+    table = pd.DataFrame({"book": shares, "id": ITEMS, "artist": "Ann", "product": range(8)})
+    for vectors in (table[["book", "id"]], table.rename(columns={"id": "item_id"})):
+        data = mf.load_dataset(plain_log(tmp_path), features={"text": vectors})
+        assert data.modalities["text"].features[:, 0].tolist() == shares.tolist()
+        assert data.modalities["text"].features.shape[1] == 1
+
+
+def test_a_dataframes_index_and_numpys_numbers():
+    log = orders(*ROWS, columns="user,item,date").assign(rating=5)
+    vectors = pd.DataFrame({"item": ITEMS, "a": 1.0}).set_index("item")
+    numbers = {"core": 1, "min_rating": 4, "split_seed": 2}
+    plain = mf.load_dataset(log, features={"text": vectors.reset_index()}, **numbers)
+    numbers = {name: np.int64(number) for name, number in numbers.items()}
+    data = mf.load_dataset(log.set_index(["user", "date"]), features={"text": vectors}, **numbers)
+    assert_split_by_day(data)
+    assert data.fingerprint() == plain.fingerprint()
 
 
 @pytest.mark.parametrize(

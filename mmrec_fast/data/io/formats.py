@@ -62,7 +62,7 @@ def open_table(
             return _read_matrix(reader, source, label)
         if not hasattr(source, "columns"):
             raise ValueError(f"expected a path or a DataFrame, got {type(source).__name__}")
-        reader.db.register(name := reader.new_name(), source)
+        reader.db.register(name := reader.new_name(), _with_index(source, names))
         return reader.table_of(reader.db.table(name), label)
     except UnicodeError:
         raise ValueError(
@@ -74,6 +74,14 @@ def open_table(
             raise
         cause = re.sub(rf"{re.escape(str(reader.folder))}\S*", "it", str(error).splitlines()[0])
         raise ValueError(f"{label} cannot be read: {cause}") from error
+
+
+def _with_index(frame: Any, wanted_keys: set[str]) -> Any:
+    """DuckDB sees no pandas index, so those of its levels that are looked for become columns."""
+    lacking = wanted_keys - {columns.key(str(name)) for name in frame.columns}
+    names = getattr(getattr(frame, "index", None), "names", ())
+    levels = [name for name in names if isinstance(name, str) and columns.key(name) in lacking]
+    return frame.reset_index(levels) if levels else frame
 
 
 def _read_matrix(reader: Reader, matrix: Any, label: str) -> Table:

@@ -148,7 +148,7 @@ def read_interactions(
     event_heading = table.names[roles["event"]] if "event" in roles else ""
     values = _value_columns(reader, event_heading, label, options)
     if len(sources) > 1 and "times" in values:
-        drop_overlaps(reader, values["times"])
+        drop_overlaps(reader, values["times"], _RATING)
     user_ids, item_ids = _numbered(reader, "user", label), _numbered(reader, "item", label)
     arrays = db.execute(
         f"""SELECT user_ids.n AS users, item_ids.n AS items

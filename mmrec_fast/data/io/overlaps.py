@@ -6,30 +6,31 @@ in which they share most rows.
 """
 
 from mmrec_fast.data.interactions import report_dropped
-from mmrec_fast.data.io.events import QUANTITY
+from mmrec_fast.data.io.events import QUANTITY, WEIGHT
 from mmrec_fast.data.io.tables import Reader
 
 _LEAST_SHARED = 0.5  # of the rows in that stretch
 
 
-def drop_overlaps(reader: Reader, date: str) -> None:
-    """From the table `log`. `date` is SQL for a row's date as a number. Rows with no date, or in a
-    given split, are left alone."""
+def drop_overlaps(reader: Reader, date: str, rating: str) -> None:
+    """From the table `log`. `date` and `rating` are SQL for those values of a row, as numbers. Rows with
+    no date, or in a given split, are left alone."""
     dropped = reader.value(
         f"""WITH dated AS MATERIALIZED (
             SELECT rowid AS number, part, {date} AS date, order_id IS NOT NULL AS has_order,
-                hash("user", item, date, event, {QUANTITY}, rating, weight, order_id) AS key
+                hash("user", item, date, event, {QUANTITY}, {rating}, {WEIGHT}, order_id) AS key
             FROM log WHERE time IS NOT NULL AND split IS NULL
-        ), starts AS (
-            SELECT part, min(date) AS start FROM dated GROUP BY part
+        ), middles AS (  -- which order the files, whatever stray dates they hold
+            SELECT part, median(date) AS middle FROM dated GROUP BY part
         ), copies AS (
             SELECT *, row_number() OVER (PARTITION BY key, part ORDER BY number) AS copy FROM dated
             WHERE key IN (SELECT key FROM dated GROUP BY key HAVING min(part) < max(part))
-        ), repeated AS MATERIALIZED (  -- the rows that a file with an earlier start has too
-            FROM copies JOIN starts USING (part)
-            QUALIFY row_number() OVER (PARTITION BY key, copy ORDER BY start, part) > 1
-        ), stretches AS MATERIALIZED (  -- from a file's start to its last repeated row
-            SELECT part, start, max(date) AS finish, count(*) AS shared FROM repeated GROUP BY ALL
+        ), repeated AS MATERIALIZED (  -- the rows that an earlier file has too
+            FROM copies JOIN middles USING (part)
+            QUALIFY row_number() OVER (PARTITION BY key, copy ORDER BY middle, part) > 1
+        ), stretches AS MATERIALIZED (  -- from a file's first repeated row to its last
+            SELECT part, min(date) AS start, max(date) AS finish, count(*) AS shared
+            FROM repeated GROUP BY ALL
         ), running AS MATERIALIZED (
             SELECT date, count(*) AS on_date, sum(count(*)) OVER (ORDER BY date) AS so_far FROM dated
             WHERE date <= (SELECT max(finish) FROM stretches) GROUP BY date
@@ -38,7 +39,7 @@ def drop_overlaps(reader: Reader, date: str) -> None:
             FROM stretches
             JOIN (
                 SELECT part, count(*) AS own FROM dated JOIN stretches USING (part)
-                WHERE date <= finish GROUP BY part
+                WHERE date BETWEEN start AND finish GROUP BY part
             ) USING (part)
             JOIN running AS first ON first.date = start
             JOIN running AS last ON last.date = finish

@@ -47,7 +47,7 @@ def with_shared_cells(reader: Reader, table: Table) -> Table:
             coalesce({", ".join(own_cells)}) IS NOT NULL AS has_own_cells FROM {table.relation})
         WINDOW rows_of_one AS (PARTITION BY {group} ORDER BY place
             ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING)
-        QUALIFY has_own_cells
+        QUALIFY has_own_cells OR place = min(place) OVER rows_of_one
         ORDER BY place"""
     )
     reader.close(table)

@@ -156,4 +156,9 @@ def reading(encoding: str = "utf-8") -> Iterator[Reader]:
             db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             # By default a DataFrame column's type is judged from 1,000 rows, and "0123" may become 123.
             db.execute(f"SET pandas_analyze_sample = {2**40}")
-            yield Reader(db, Path(folder), encoding)
+            try:
+                yield Reader(db, Path(folder), encoding)
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # DuckDB's only sign of a Ctrl-C
+                    raise KeyboardInterrupt from None
+                raise

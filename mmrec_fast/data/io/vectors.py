@@ -46,37 +46,45 @@ def _without_total(vectors: Vectors) -> Vectors:
     return Vectors(ids[:-1], values[:-1])
 
 
-def _id_column(reader: Reader, table: Table, options: DataOptions) -> int:
-    if options.item_id is not None and columns.find(table.names, [options.item_id]) is not None:
-        return id_column(table, options.item_id, options.item_column)
-    categories = columns.find_all(table.names, columns.KINDS_OF_ITEM)
-    for column in columns.find_all(table.names, id_names(options.item_column)):
-        is_unique = f"SELECT count(DISTINCT c{column}) = count(c{column}) FROM {table.relation}"
-        if column not in categories or reader.value(is_unique):
-            return column
-    return id_column(table, None, options.item_column)
+def _number(column: int) -> str:
+    return f"try_cast(replace(c{column}::VARCHAR, ',', '.') AS FLOAT)"
 
 
-def _number_columns(table: Table, key: int, options: DataOptions) -> list[int]:
-    """All but the IDs and a pandas index. A heading such as "video" is a category, and no second ID."""
-    ids = {*columns.find_all(table.names, id_names(options.item_column))}
-    ids -= {*columns.find_all(table.names, columns.KINDS_OF_ITEM)}
-    ids |= {at for at, name in enumerate(table.names) if _PANDAS_INDEX.fullmatch(name)}
-    if skipped := [quoted(table.names[at]) for at in sorted(ids - {key})]:
-        log.info("%s: columns that are not used: %s", table.label, ", ".join(skipped))
-    return [at for at in range(len(table.names)) if at != key and at not in ids]
+def _is_dimension(reader: Reader, table: Table, column: int) -> bool:
+    """For a heading such as "video", which may be a category: whether it holds neither names nor IDs."""
+    return reader.value(
+        f"""SELECT count(number) = count(cell)
+            AND (count(DISTINCT cell) < count(cell) OR bool_or(number <> trunc(number)))
+        FROM (SELECT {table.text(column)} AS cell, {_number(column)} AS number FROM {table.relation})"""
+    )
+
+
+def _split_columns(reader: Reader, table: Table, options: DataOptions) -> tuple[int, list[int]]:
+    """The column of the IDs, and those of the vectors. Other IDs and a pandas index are neither."""
+    kinds = {*columns.KINDS_OF_ITEM} - {columns.key(options.item_column or "")}
+    ids = [
+        column
+        for column in columns.find_all(table.names, id_names(options.item_column))
+        if columns.key(table.names[column]) not in kinds or not _is_dimension(reader, table, column)
+    ]
+    key = columns.find(table.names, [options.item_id]) if options.item_id else None
+    if key is None:
+        key = ids[0] if ids else id_column(table, None, options.item_column)
+    unused = {*ids, *(at for at, name in enumerate(table.names) if _PANDAS_INDEX.fullmatch(name))}
+    if names := [quoted(table.names[at]) for at in sorted(unused - {key})]:
+        log.info("%s: columns that are not used: %s", table.label, ", ".join(names))
+    return key, [at for at in range(len(table.names)) if at != key and at not in unused]
 
 
 def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
     """An ID column, and either one column of lists or a column for each number."""
     expected = [*id_names(options.item_column), options.item_id]
     table = open_table(reader, source, expected, holds_vectors=True)
-    key = _id_column(reader, table, options)
+    key, others = _split_columns(reader, table, options)
     if table.ragged:
         raise ValueError(
             f"{table.label}, line {table.ragged[0][0]:,}: expected {len(table.names)} cells"
         )
-    others = _number_columns(table, key, options)
     rows = f"FROM {table.relation} WHERE {table.text(key)} IS NOT NULL"
     sample = reader.db.execute(
         f"SELECT max(COLUMNS(*)::VARCHAR) FROM (SELECT * {rows} LIMIT 100)"
@@ -91,7 +99,7 @@ def _from_table(reader: Reader, source: Any, options: DataOptions) -> Vectors:
         given = f"nullif(trim({table.text(lists[0])}, '[] '), '')"
         vector = rf"try_cast(regexp_split_to_array({given}, '[\s,]+') AS FLOAT[])"
     else:
-        numbers = (f"try_cast(replace(c{c}::VARCHAR, ',', '.') AS FLOAT)" for c in others)
+        numbers = map(_number, others)
         vector, given = (
             f"[{', '.join(numbers)}]::FLOAT[]",
             f"coalesce(NULL, {', '.join(map(table.text, others)) or 'NULL'})",
