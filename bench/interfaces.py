@@ -46,6 +46,7 @@ def calls(path, folder):
         "`similar`": lambda: rec.similar(items[0]),
         "`recommend`, 1,000 users": lambda: rec.recommend(rec.user_ids[:1000]),
         "`load`": lambda: mf.load(path),
+        "`load`, with `mapped=True`": lambda: mf.load(path, mapped=True),
         "`export`": lambda: rec.export(f"{folder}/top.parquet", overwrite=True),
         "`mmrec-fast recommend`": command("recommend", path, "--user", user),
     }
