@@ -199,6 +199,11 @@ def _run_in(folder: Path) -> dict[str, Any] | None:
     return _manifest(folder)
 
 
+def require_writable(folder: Path) -> None:
+    if folder.exists() and not os.access(folder, os.W_OK):
+        raise PermissionError(f"cannot write in {folder}")
+
+
 def destination(path: str | os.PathLike) -> Path:
     folder = Path(path).resolve()
     if Path.cwd().is_relative_to(folder):
@@ -206,9 +211,7 @@ def destination(path: str | os.PathLike) -> Path:
             f"a run replaces the folder {folder} whole, so it must be saved from outside it"
         )
     folder.parent.mkdir(parents=True, exist_ok=True)
-    for place in (folder.parent, folder):
-        if place.exists() and not os.access(place, os.W_OK):
-            raise PermissionError(f"cannot write in {place}")
+    require_writable(folder.parent)
     return folder
 
 
@@ -231,6 +234,7 @@ def write_run(run: Run, path: str | os.PathLike, overwrite: bool, revisions: Rev
     If the run came from this folder and another has replaced it since, nothing is written.
     """
     folder, files = destination(path), _to_files(run)
+    require_writable(folder)
     new, old = _beside(folder, "new"), _beside(folder, "old")
     with _exclusive(folder):
         previous = _run_in(folder)

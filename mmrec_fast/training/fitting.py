@@ -17,7 +17,13 @@ from mmrec_fast.distributed import SINGLE_PROCESS, PeerError
 from mmrec_fast.models import ModelChoice, model_named, name_of
 from mmrec_fast.ops.device import choose_device
 from mmrec_fast.recommender import Recommender, load
-from mmrec_fast.recommender.run_format import already_a_run, destination, existing_run, write_run
+from mmrec_fast.recommender.run_format import (
+    already_a_run,
+    destination,
+    existing_run,
+    require_writable,
+    write_run,
+)
 from mmrec_fast.training.assembly import run_job
 from mmrec_fast.training.checkpoint import (
     Checkpoint,
@@ -127,6 +133,8 @@ def fit(
             and _is_finished(finished, job, checkpoint, out, overwrite)
         ):
             return load(out)
+        if folder is not None:
+            require_writable(folder)
         if resume:
             checkpoint.load()
         return _train_and_save(job, checkpoint, folder, overwrite)

@@ -142,7 +142,8 @@ def test_shards_keep_the_rows_that_are_equal_by_chance(tmp_path, shards, days):
     log = pd.DataFrame(
         generator.integers([90, 90, days], size=(600, 3)), columns=["user", "item", "date"]
     )
-    log = pd.concat([log, log[:100]]).sample(frac=1, random_state=0)
+    twice = log.sort_values("date")[50:550:5]
+    log = pd.concat([log, twice]).sample(frac=1, random_state=0)
     for shard in range(shards):
         log[shard::shards].to_csv(tmp_path / f"part{shard}.csv", index=False)
     assert len(mf.load_dataset(tmp_path).interactions) == len(log)
@@ -166,6 +167,18 @@ def test_a_backdated_row_hides_no_overlap(tmp_path):
             tmp_path / f"{part}.csv", index=False
         )
     assert len(mf.load_dataset(tmp_path).interactions) == len(log) + 4
+
+
+@pytest.mark.parametrize("rows_per_date", [1, 10])
+def test_extracts_and_a_shared_last_row_count_once(tmp_path, rows_per_date):
+    numbers = np.arange(1200)
+    log = pd.DataFrame(
+        {"user": numbers % 47, "item": numbers % 53, "date": numbers // rows_per_date}
+    )
+    other_shop = log.assign(user=log.user + 100)
+    for name, part in enumerate([log[100:200], log[500:600], log[:1001], log[1000:], other_shop]):
+        part.to_csv(tmp_path / f"{name}.csv", index=False)
+    assert len(mf.load_dataset(tmp_path).interactions) == 2 * len(log)
 
 
 def test_order_numbers_show_an_overlap_of_any_size(tmp_path):
@@ -337,6 +350,23 @@ def test_a_kind_of_item_may_head_names_ids_or_a_dimension(tmp_path):
         data = mf.load_dataset(plain_log(tmp_path), features={"text": vectors})
         assert data.modalities["text"].features[:, 0].tolist() == shares.tolist()
         assert data.modalities["text"].features.shape[1] == 1
+
+
+def test_a_column_of_vectors_may_be_called_video(tmp_path):
+    table = pd.DataFrame({"sku": ITEMS, "artist": "Ann", "video": [[1.0, 2.0]] * 8})
+    data = mf.load_dataset(plain_log(tmp_path), features={"text": table})
+    assert data.modalities["text"].features.tolist() == [[1, 2]] * 8
+
+
+def test_every_level_of_a_grouped_log_counts():
+    log = orders(
+        ("a", "x", "buy"), ("b", "x", "buy"), ("b", "x", "refund"), columns="user,item,event"
+    )
+    grouped = log.assign(price=1).groupby(["user", "item", "event"]).sum()
+    assert likes(mf.load_dataset(grouped)) == {("a", "x")}
+    assert likes(
+        mf.load_dataset(log.set_index(pd.period_range("2024", periods=3, name="date")))
+    ) == {("a", "x")}
 
 
 def test_a_dataframes_index_and_numpys_numbers():

@@ -77,11 +77,16 @@ def open_table(
 
 
 def _with_index(frame: Any, wanted_keys: set[str]) -> Any:
-    """DuckDB sees no pandas index, so those of its levels that are looked for become columns."""
-    lacking = wanted_keys - {columns.key(str(name)) for name in frame.columns}
-    names = getattr(getattr(frame, "index", None), "names", ())
-    levels = [name for name in names if isinstance(name, str) and columns.key(name) in lacking]
-    return frame.reset_index(levels) if levels else frame
+    """DuckDB sees no pandas index. If one of its levels is looked for, its named levels become columns."""
+    keys = {columns.key(str(name)) for name in frame.columns}
+    levels = [
+        name
+        for name in getattr(getattr(frame, "index", None), "names", ())
+        if isinstance(name, str)
+        and columns.key(name) not in keys
+        and not frame.index.get_level_values(name).dtype.name.startswith("period")  # unreadable
+    ]
+    return frame.reset_index(levels) if wanted_keys & {*map(columns.key, levels)} else frame
 
 
 def _read_matrix(reader: Reader, matrix: Any, label: str) -> Table:

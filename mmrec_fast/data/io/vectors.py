@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -50,27 +50,33 @@ def _number(column: int) -> str:
     return f"try_cast(replace(c{column}::VARCHAR, ',', '.') AS FLOAT)"
 
 
-def _is_dimension(reader: Reader, table: Table, column: int) -> bool:
-    """For a heading such as "video", which may be a category: whether it holds neither names nor IDs."""
-    return reader.value(
-        f"""SELECT count(number) = count(cell)
-            AND (count(DISTINCT cell) < count(cell) OR bool_or(number <> trunc(number)))
+def _contents(reader: Reader, table: Table, column: int) -> Literal["ids", "names", "numbers"]:
+    """Of a column with a heading such as "video", which could stand above any of these."""
+    ((sample, is_unique, is_numeric, has_fractions),) = reader.db.execute(
+        f"""SELECT max(cell), count(DISTINCT cell) = count(cell), count(number) = count(cell),
+            bool_or(number <> trunc(number))
         FROM (SELECT {table.text(column)} AS cell, {_number(column)} AS number FROM {table.relation})"""
-    )
+    ).fetchall()
+    if _NUMBER_LIST.match(sample or "") or (is_numeric and (has_fractions or not is_unique)):
+        return "numbers"
+    return "ids" if is_unique else "names"
 
 
 def _split_columns(reader: Reader, table: Table, options: DataOptions) -> tuple[int, list[int]]:
-    """The column of the IDs, and those of the vectors. Other IDs and a pandas index are neither."""
-    kinds = {*columns.KINDS_OF_ITEM} - {columns.key(options.item_column or "")}
-    ids = [
-        column
+    """The column of the IDs, and those of the vectors. Other IDs, names and a pandas index are neither."""
+    doubtful = {*columns.KINDS_OF_ITEM} - {columns.key(options.item_column or "")}
+    contents = {
+        column: _contents(reader, table, column)
+        if columns.key(table.names[column]) in doubtful
+        else "ids"
         for column in columns.find_all(table.names, id_names(options.item_column))
-        if columns.key(table.names[column]) not in kinds or not _is_dimension(reader, table, column)
-    ]
+    }
+    ids = [column for column, held in contents.items() if held == "ids"]
     key = columns.find(table.names, [options.item_id]) if options.item_id else None
     if key is None:
         key = ids[0] if ids else id_column(table, None, options.item_column)
-    unused = {*ids, *(at for at, name in enumerate(table.names) if _PANDAS_INDEX.fullmatch(name))}
+    unused = {column for column, held in contents.items() if held != "numbers"}
+    unused |= {at for at, name in enumerate(table.names) if _PANDAS_INDEX.fullmatch(name)}
     if names := [quoted(table.names[at]) for at in sorted(unused - {key})]:
         log.info("%s: columns that are not used: %s", table.label, ", ".join(names))
     return key, [at for at in range(len(table.names)) if at != key and at not in unused]
