@@ -72,17 +72,14 @@ def main() -> bool:
         for path in ROOT.iterdir():
             if path.suffix != ".so":
                 Path(checkout, path.name).symlink_to(path)
-        environment = (
-            os.environ
-            | {
-                "PYTHONPATH": site,
-                "PYTHONUNBUFFERED": "1",
-                "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # some images set it, and float32 must be float32
-                "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-                "MMREC_FAST_CUDA": "auto" if dry else "1",
-                "MMREC_FAST_CUDA_ARCHS": "90" if dry else "native",
-            }
-        )
+        environment = os.environ | {
+            "PYTHONPATH": site,
+            "PYTHONUNBUFFERED": "1",
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "MMREC_FAST_CUDA": "auto" if dry else "1",
+            "MMREC_FAST_CUDA_ARCHS": "90" if dry else "native",
+            "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # some images turn it on
+        }
 
         def step(name: str, command: list, seconds: int, **variables: str) -> bool:
             seconds *= 4 if dry else 1

@@ -75,6 +75,7 @@ def require_best_id_column(
     }
     taken, best = table.names[rivals[0]], max(matches, key=matches.__getitem__)
     is_named_alike = columns.key(taken) == columns.key(options.item_column or "")
+    # The tenth is for a row number, which matches a few delisted items more than the real ID does.
     if matches[best] > matches[taken] * (2 if is_named_alike else 1.1):
         raise ValueError(
             f"{table.label}: column {quoted(taken)} has {matches[taken]:,} of the log's items, and "
