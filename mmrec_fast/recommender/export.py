@@ -79,7 +79,7 @@ def _cell(column: str, path: Path) -> str:
 
 
 def _write(db: duckdb.DuckDBPyConnection, query: str, path: Path, partial: Path) -> None:
-    """Into the `partial` file that is to replace `path`."""
+    """Writes a query's rows to `partial`, the temporary file that is to replace `path`."""
     try:
         if path.suffix.lower() == ".csv":
             db.sql(query).write_csv(str(partial.resolve()), header=True)
@@ -140,7 +140,7 @@ def export_top(request: Request, file: str | os.PathLike, overwrite: bool) -> No
 def _write_vectors(
     ids: np.ndarray, vectors: np.ndarray, stem: Path, stack: contextlib.ExitStack
 ) -> None:
-    """In all three formats. The files take their places when `stack` closes."""
+    """Writes .parquet, .csv and .npy files. They replace any earlier ones when `stack` closes."""
     _warn_of_apostrophes(ids, stem.with_suffix(".csv"))
     with reading() as reader:
         numbers = {f"v{n}": np.ascontiguousarray(column) for n, column in enumerate(vectors.T)}
@@ -182,6 +182,5 @@ def export_embeddings(run: Run, destination: str | os.PathLike, overwrite: bool)
         ):
             if not known.all():
                 log.info("Left out %d %s that have no vector", (~known).sum(), side)
-            _write_vectors(
-                text_array(ids)[known.numpy()], rows[known].numpy(), folder / side, stack
-            )
+            known_ids, vectors = text_array(ids)[known.numpy()], rows[known].numpy()
+            _write_vectors(known_ids, vectors, folder / side, stack)

@@ -127,7 +127,7 @@ class Scorer:
             graph.edges_of(torch.tensor([user]))[1]
             for graph in (self.seen, self._not_liked, self._dislikes)
         )
-        # The model has not seen the very latest, which keep this -1.
+        # Likes that are newer than the model's training rows keep this -1, and so sort last.
         steps_back = torch.full((len(seen),), -1.0, dtype=torch.float32)
         if self.run.recency is not None:
             own = self.run.recency.row(user)

@@ -51,10 +51,9 @@ def _cgroup_free_bytes() -> float:
         own = Path(path.lstrip("/"))
         for folder in (_CGROUP_ROOT / controller / group for group in (own, *own.parents)):
             with contextlib.suppress(OSError, KeyError, ValueError):
-                used = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))[
-                    usage
-                ]
-                free = min(free, int((folder / limit_file).read_text()) - int(used))
+                lines = (folder / "memory.stat").read_text().splitlines()
+                used = int(dict(map(str.split, lines))[usage])
+                free = min(free, int((folder / limit_file).read_text()) - used)
     return free
 
 
