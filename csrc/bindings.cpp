@@ -1,7 +1,8 @@
-// Python's view of the kernels. A tensor arrives as (address, rows, columns, dtype), or None.
+// Python's view of the kernels.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "arguments.h"
 #include "common/kernels.h"
 #include "cpu/host.h"
 #include "cpu/threads.h"
@@ -20,64 +21,6 @@ extern const Kernels kKernels;
 extern const int kRelease;
 }  // namespace mmrec::cuda
 #endif
-
-namespace mmrec {
-
-static Csr csr(const View& indptr, const View& indices) {
-  return {indptr.as<int32_t>(), indices.as<int32_t>(), indptr.rows - 1, indices.rows};
-}
-
-}  // namespace mmrec
-
-namespace pybind11::detail {
-
-template <>
-struct type_caster<mmrec::View> {
-  PYBIND11_TYPE_CASTER(mmrec::View, const_name("View"));
-
-  bool load(handle source, bool) {
-    if (source.is_none()) return true;
-    const auto [address, rows, cols, dtype] =
-        source.cast<std::tuple<uintptr_t, int64_t, int64_t, int>>();
-    value = {reinterpret_cast<void*>(address), rows, cols, static_cast<mmrec::DType>(dtype)};
-    return true;
-  }
-};
-
-// [indptr, indices], and for the CUDA kernels then the plan's pieces and short rows.
-template <>
-struct type_caster<mmrec::Csr> {
-  PYBIND11_TYPE_CASTER(mmrec::Csr, const_name("Csr"));
-
-  bool load(handle source, bool) {
-    auto views = source.cast<std::vector<mmrec::View>>();
-    views.resize(4);
-    value = mmrec::csr(views[0], views[1]);
-    value.plan = {views[2].as<mmrec::Piece>(), views[2].rows, views[3].as<mmrec::RowEdges>(),
-                  views[3].rows};
-    return true;
-  }
-};
-
-// (threads, device, stream, allocate). The caller keeps the tuple alive throughout the call.
-template <>
-struct type_caster<mmrec::Context> {
-  PYBIND11_TYPE_CASTER(mmrec::Context, const_name("Context"));
-
-  bool load(handle source, bool) {
-    const auto [threads, device, stream, allocate] =
-        source.cast<std::tuple<int, int, uintptr_t, handle>>();
-    value = {threads, device, reinterpret_cast<void*>(stream),
-             [allocate = allocate](int64_t bytes) -> uintptr_t {
-               if (bytes == 0) return 0;
-               const gil_scoped_acquire gil;
-               return allocate(bytes).cast<uintptr_t>();
-             }};
-    return true;
-  }
-};
-
-}  // namespace pybind11::detail
 
 namespace mmrec {
 namespace {

@@ -82,6 +82,7 @@ def use_backend(request, monkeypatch):
         backend.reset(zlib.crc32((request.node.name + salt).encode()) >> 2)
     else:
         backend = cpu_backend(request)
+        backend.own_scratch_below = 0  # so that all its scratch memory comes from torch.empty
     monkeypatch.setitem(native.BACKENDS, "cpu", backend)
     # This fills torch.empty with NaN, so an element that a kernel fails to write shows.
     torch.use_deterministic_algorithms(True)

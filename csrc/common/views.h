@@ -13,7 +13,6 @@
 
 namespace mmrec {
 
-// In the order of DTYPES in mmrec_fast/_runtime/native.py.
 enum class DType : int { kFloat32, kFloat64, kFloat16, kBFloat16, kInt32, kInt64, kBool };
 
 // A contiguous rows x cols array; a vector has one column. An absent argument has no data.

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-_SMALLEST = 1 << 20
+SMALLEST_RECYCLED = 1 << 20
 _MOST_IDLE = 512 << 20
 
 # Oldest first. A block comes back whenever a tensor dies, so there is no lock, only atomic calls.
@@ -72,7 +72,7 @@ def _block_of(size: int) -> mmap.mmap:
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     """Like `torch.empty`, but a large CPU tensor cannot be grown with `resize_`."""
     count = math.prod(shape)
-    if device.type != "cpu" or count * dtype.itemsize < _SMALLEST:
+    if count * dtype.itemsize < SMALLEST_RECYCLED or device.type != "cpu":
         return torch.empty(shape, dtype=dtype, device=device)
     block = _block_of(count * dtype.itemsize)
     lease = memoryview(block)  # lives exactly as long as the tensor's storage

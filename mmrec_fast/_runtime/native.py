@@ -1,4 +1,4 @@
-"""Calls into the extension: picks a device's kernels, and passes tensors to them as addresses."""
+"""Calls into the extension: picks a device's kernels, and gives them scratch memory."""
 
 import os
 from typing import Any
@@ -6,24 +6,12 @@ from typing import Any
 import torch
 
 from mmrec_fast._runtime.extension import load_extension
-from mmrec_fast._runtime.memory import empty
+from mmrec_fast._runtime.memory import SMALLEST_RECYCLED, empty
 
 extension = load_extension()
 
 # A forked child has none of its parent's OpenMP workers, and would wait for them forever.
 os.register_at_fork(before=extension.stop_threads)
-
-# In the order of DType in csrc/common/views.h.
-DTYPES = (
-    torch.float32,
-    torch.float64,
-    torch.float16,
-    torch.bfloat16,
-    torch.int32,
-    torch.int64,
-    torch.bool,
-)
-_DTYPE_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 
 CPU_KERNELS: dict[str, Any] = dict(extension.cpu_kernels())
 REBUILD = "MMREC_FAST_CUDA=1 pip install --force-reinstall --no-deps --no-cache-dir ."
@@ -36,25 +24,11 @@ def no_cuda_build() -> str:
     )
 
 
-def describe(tensor: torch.Tensor) -> tuple[int, int, int, int]:
-    """The address, rows, columns and dtype, as the extension takes them."""
-    if not tensor.is_contiguous():
-        raise ValueError(f"a kernel expected a contiguous tensor, got strides {tensor.stride()}")
-    shape = tensor.shape
-    rows, columns = shape if len(shape) == 2 else (*shape, 1, 1)[:2]
-    return tensor.data_ptr(), rows, columns, _DTYPE_CODES[tensor.dtype]
-
-
-def _view(argument: Any) -> Any:
-    if type(argument) is list:
-        return [*map(_view, argument)]
-    return describe(argument) if isinstance(argument, torch.Tensor) else argument
-
-
 class Backend:
     """The CPU kernels of one instruction set."""
 
     is_cuda = False
+    own_scratch_below = SMALLEST_RECYCLED  # in bytes: the extension allocates such blocks itself
 
     def __init__(self, name: str, kernels: Any) -> None:
         self.name = name
@@ -70,14 +44,21 @@ class Backend:
             scratch.append(empty((size,), torch.uint8, device))
             return scratch[-1].data_ptr()
 
-        context = (torch.get_num_threads(), device.index or 0, stream, allocate)
-        return getattr(self.kernels, kernel)(context, *map(_view, arguments))
+        context = (
+            torch.get_num_threads(),
+            device.index or 0,
+            stream,
+            allocate,
+            self.own_scratch_below,
+        )
+        return getattr(self.kernels, kernel)(context, *arguments)
 
 
 class CudaBackend(Backend):
     """Launches on the current stream. torch reuses freed scratch only later on that stream."""
 
     is_cuda = True
+    own_scratch_below = 0
 
     def run(self, kernel: str, device: torch.device, *arguments: Any) -> Any:
         current = torch.cuda.current_device()

@@ -9,7 +9,6 @@ import tempfile
 
 import torch
 
-from mmrec_fast._runtime import native
 from python_tests.emulator.build import HERE, compiler
 
 
@@ -72,12 +71,14 @@ class EmulatedBackend:
                 return [pack(part) for part in argument]
             if not isinstance(argument, torch.Tensor):
                 return argument
+            assert argument.is_contiguous()
             tensors.append(argument)
             address = argument.data_ptr()
             return (
                 ctypes.string_at(address, argument.nbytes),
                 address % 16,
-                *native.describe(argument)[1:],
+                tuple(argument.shape),
+                str(argument.dtype),
             )
 
         self.seed += 1

@@ -7,6 +7,7 @@ import ctypes
 import importlib.util
 import pickle
 import sys
+from types import SimpleNamespace
 
 libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
@@ -15,7 +16,7 @@ libc.free.argtypes = [ctypes.c_void_p]
 
 
 def call(emulator, kernels, name, arguments, poison):
-    """A tensor is (bytes, address modulo 16, rows, columns, dtype).
+    """A tensor is (bytes, address modulo 16, shape, name of its dtype).
 
     Returns each one's new bytes, the number of launches, the most loads of any thread and buffer, and
     the bytes of scratch memory.
@@ -33,15 +34,17 @@ def call(emulator, kernels, name, arguments, poison):
             return [place(part) for part in argument]
         if not isinstance(argument, tuple):
             return argument
-        data, misalignment, *description = argument
+        data, misalignment, shape, dtype = argument
         address = allocate(misalignment + len(data)) + misalignment if data else 0
         ctypes.memmove(address, data, len(data))
         tensors.append((address, len(data)))
-        return (address, *description)
+        return SimpleNamespace(
+            data_ptr=lambda: address, shape=shape, dtype=dtype, is_contiguous=lambda: True
+        )
 
     placed = [*map(place, arguments)]
     sizes.clear()
-    getattr(kernels, name)((1, 0, 0, allocate), *placed)
+    getattr(kernels, name)((1, 0, 0, allocate, 0), *placed)
     contents = [ctypes.string_at(address, size) for address, size in tensors]
     loads = [emulator.emulator_most_loads(ctypes.c_void_p(block)) for block in blocks]
     for block in blocks:
