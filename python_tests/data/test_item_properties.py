@@ -1,0 +1,54 @@
+"""An item's average rating or its stock, in a log that was joined with the catalogue."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mmrec_fast as mf
+from python_tests.data.logs import likes
+
+AVERAGES, STOCKS = np.linspace(2, 5, 30).round(1), np.arange(30) % 7
+
+
+def joined_log(seed=0, users=40):
+    random = np.random.default_rng(seed)
+    rows = [(user, item) for user in range(users) for item in random.choice(30, 6, replace=False)]
+    return pd.DataFrame(rows, columns=["user", "item"])
+
+
+@pytest.mark.parametrize(
+    ("heading", "role", "of_item", "meaning"),
+    [
+        ("rating", "rating", AVERAGES, "average"),
+        ("review_score", "rating", np.where(STOCKS == 3, np.nan, AVERAGES), "average"),
+        ("product_qty", "quantity", STOCKS, "stock"),
+    ],
+)
+def test_it_is_refused_until_a_flag_says_what_it_is(heading, role, of_item, meaning):
+    log = joined_log()
+    log[heading] = of_item[log["item"]]
+    with pytest.raises(ValueError, match=f"item's {meaning}.*{role}_column"):
+        mf.load_dataset(log)
+    assert len(likes(mf.load_dataset(log, **{f"{role}_column": "none"}))) == len(log)
+    assert len(likes(mf.load_dataset(log, **{f"{role}_column": heading}))) < len(log)
+
+
+def test_it_is_read_where_it_changes_no_like():
+    log = joined_log()
+    log = log.assign(rating=AVERAGES.clip(3)[log["item"]], quantity=1 + STOCKS[log["item"]])
+    assert len(likes(mf.load_dataset(log))) == len(log)
+    with pytest.raises(ValueError, match="item's average"):
+        mf.load_dataset(log, protocol="ratings")
+
+
+def test_a_voucher_that_is_always_negative_is_no_stock():
+    log = joined_log(users=200)
+    log["quantity"] = np.where(log["item"] < 3, -1, 1)
+    assert len(likes(mf.load_dataset(log))) == (log["quantity"] > 0).sum()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ratings_that_agree_by_chance_or_by_repeats_are_read(seed):
+    log = joined_log(seed, users=4)
+    log["rating"] = np.where(log["item"] % 5, 5, 1)
+    assert len(likes(mf.load_dataset(pd.concat([log] * 20)))) == (log["rating"] == 5).sum()
