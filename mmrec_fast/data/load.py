@@ -27,7 +27,6 @@ from mmrec_fast.data.io.mmrec import mmrec_files, read_mmrec_features
 from mmrec_fast.data.io.sources import is_path, log_sources, unused_neighbours
 from mmrec_fast.data.io.tables import quoted, reading
 from mmrec_fast.data.io.triples import links_source
-from mmrec_fast.data.item_properties import require_no_item_properties
 from mmrec_fast.data.knowledge import numbered_entities, numbered_triples
 from mmrec_fast.data.likes import Pairs, like_threshold
 from mmrec_fast.data.options import DataOptions
@@ -128,7 +127,7 @@ def _modality(
     return Modality(name, features, given, present if lacking else None, vectors.encoder)
 
 
-def _clean(rows: Interactions, options: DataOptions, *, follows_a_run: bool) -> Interactions:
+def _clean(rows: Interactions, options: DataOptions) -> Interactions:
     if options.split != "auto" and rows.splits is not None:
         log.info("Ignoring the given split, for %s", option("split", options.split))
         rows = replace(rows, splits=None)
@@ -136,8 +135,6 @@ def _clean(rows: Interactions, options: DataOptions, *, follows_a_run: bool) -> 
         raise ValueError(
             f"{option('min_rating')} needs ratings. Name their column with {option('rating_column')}."
         )
-    if not follows_a_run:  # whose own log has settled what the columns mean
-        require_no_item_properties(rows, options)
     rows = rows.sorted_by_pair()
     if options.core:
         pairs, counted = Pairs(rows), np.zeros(len(rows), bool)
@@ -225,7 +222,7 @@ def load_unsplit(
     # A folder's files were picked by their names, and a further one may belong to the log too.
     _report_unused_files(used, options, is_doubtful=is_folder and len(sources) > 1)
 
-    rows, table = _clean(rows, options, follows_a_run=bool(earlier)), content.table
+    rows, table = _clean(rows, options), content.table
     user_ids, log_items = rows.active_ids()
     _check_content(content, options, log_items)
     content.encode(options)

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import compress
 from typing import Any
 
 import torch
@@ -83,7 +82,7 @@ class Backward:
             elif isinstance(value, Tensor):
                 ctx.places[name] = len(tensors)
                 tensors.append(value)
-            elif isinstance(value, (list, tuple)) and isinstance(value[0], Tensor):
+            elif isinstance(value, list | tuple) and isinstance(value[0], Tensor):
                 ctx.places[name] = slice(len(tensors), len(tensors) + len(value))
                 tensors += value
             else:
@@ -137,7 +136,7 @@ def define(
 
     def call(*arguments: Any) -> Any:
         """Leaves the dispatcher out where nothing needs it, since it costs more than a small kernel."""
-        flat = _flatten(arguments)
+        list_length, flat = _flatten(arguments)
         tensors = [x for x in flat if isinstance(x, Tensor)]
         if has_derivative and any_transformed(tensors):
             raise NotImplementedError(
@@ -153,29 +152,24 @@ def define(
             return op(*arguments)
         if not _PLAIN_TENSORS.issuperset(map(type, tensors)) or tensors[0].is_meta:
             return op(*arguments)
-        learned = [x for x in tensors if x.requires_grad] if torch.is_grad_enabled() else []
-        if not learned:
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
             return run(*arguments)
         if direct_function is None:
             return op(*arguments)
-        return direct_function.apply(arguments, *learned)
+        return direct_function.apply(list_length, *flat)
 
     return call
 
 
-def _flatten(arguments: Sequence[Any]) -> Sequence[Any]:
-    """With a leading list spread out."""
-    if isinstance(arguments[0], (list, tuple)):
-        return (*arguments[0], *arguments[1:])
-    return arguments
+def _flatten(arguments: Sequence[Any]) -> tuple[int | None, tuple]:
+    """`autograd.Function` cannot see into a list, so a leading list is spread out."""
+    if isinstance(arguments[0], list | tuple):
+        return len(arguments[0]), (*arguments[0], *arguments[1:])
+    return None, tuple(arguments)
 
 
-def _requires_grad(arguments: Sequence[Any]) -> list[Any]:
-    """A flag for each argument, or a list of flags for a leading list."""
-    flags: list[Any] = [isinstance(x, Tensor) and x.requires_grad for x in arguments]
-    if isinstance(arguments[0], (list, tuple)):
-        flags[0] = [x.requires_grad for x in arguments[0]]
-    return flags
+def _unflatten(list_length: int | None, flat: tuple) -> tuple:
+    return flat if list_length is None else ([*flat[:list_length]], *flat[list_length:])
 
 
 def _register_backward(op: Any, run: Callable[..., Any], backward: Backward) -> Any:
@@ -185,7 +179,7 @@ def _register_backward(op: Any, run: Callable[..., Any], backward: Backward) -> 
     def save(ctx: Any, inputs: tuple, output: Any) -> None:
         backward.save(ctx, dict(zip(names, inputs, strict=True)), output)
 
-    def input_gradients(ctx: Any, needs_grad: Sequence[Any], grads: tuple) -> tuple:
+    def input_gradients(ctx: Any, needs_grad: tuple, grads: tuple) -> tuple:
         found = backward.gradients(ctx, dict(zip(names, needs_grad, strict=True)), grads)
         first, *others = map(found.get, names)
         if first is None and isinstance(needs_grad[0], list):
@@ -195,16 +189,15 @@ def _register_backward(op: Any, run: Callable[..., Any], backward: Backward) -> 
     def registered_backward(ctx: Any, *grads: Any) -> tuple:
         return input_gradients(ctx, ctx.needs_input_grad, grads)
 
-    def direct_forward(ctx: Any, inputs: tuple, *_learned: Tensor) -> Any:
-        """Autograd is shown only those inputs that require a gradient, since each costs it time."""
-        ctx.needs_grad = _requires_grad(inputs)
+    def direct_forward(ctx: Any, list_length: int | None, *flat: Any) -> Any:
+        ctx.list_length, inputs = list_length, _unflatten(list_length, flat)
         output = run(*inputs)
         save(ctx, inputs, output)
         return output
 
     def direct_backward(ctx: Any, *grads: Any) -> tuple:
-        found = input_gradients(ctx, ctx.needs_grad, grads)
-        return None, *compress(_flatten(found), _flatten(ctx.needs_grad))
+        needs_grad = _unflatten(ctx.list_length, ctx.needs_input_grad[1:])
+        return None, *_flatten(input_gradients(ctx, needs_grad, grads))[1]
 
     torch.library.register_autograd(op, registered_backward, setup_context=save, lib=_LIBRARY)
     methods = {"forward": staticmethod(direct_forward), "backward": staticmethod(direct_backward)}

@@ -27,7 +27,7 @@ def joined_log(seed=0, users=40):
 def test_it_is_refused_until_a_flag_says_what_it_is(heading, role, of_item, meaning):
     log = joined_log()
     log[heading] = of_item[log["item"]]
-    with pytest.raises(ValueError, match=f"item's {meaning}.*{role}_column"):
+    with pytest.raises(ValueError, match=f"{heading}.*item's {meaning}.*{role}_column"):
         mf.load_dataset(log)
     assert len(likes(mf.load_dataset(log, **{f"{role}_column": "none"}))) == len(log)
     assert len(likes(mf.load_dataset(log, **{f"{role}_column": heading}))) < len(log)
@@ -41,9 +41,29 @@ def test_it_is_read_where_it_changes_no_like():
         mf.load_dataset(log, protocol="ratings")
 
 
+@pytest.mark.parametrize(("heading", "event"), [("status", "cancelled"), ("event", "refund")])
+def test_a_return_neither_hides_a_stock_nor_makes_one(heading, event):
+    log = joined_log().reset_index(names="order_id")
+    log[heading] = ["paid"] * (len(log) - 5) + [event] * 5
+    with pytest.raises(ValueError, match="stock"):
+        mf.load_dataset(log.assign(quantity=STOCKS[log["item"]]))
+    packs = np.where(log[heading] == event, np.nan, 1 + STOCKS[log["item"]])
+    assert len(likes(mf.load_dataset(log.assign(quantity=packs)))) == len(log) - 5
+
+
+def test_a_newer_log_is_refused_too_unless_the_run_named_the_column():
+    log, newer = joined_log(), joined_log(seed=1)
+    log["quantity"], newer["quantity"] = 1, STOCKS[newer["item"]]
+    with pytest.raises(ValueError, match="stock"):
+        mf.evaluate(mf.fit("popularity", log), newer)
+    named = mf.fit("popularity", mf.load_dataset(log, quantity_column="quantity"))
+    assert mf.evaluate(named, newer) == mf.evaluate(named, newer[newer["quantity"] > 0])
+
+
 def test_a_voucher_that_is_always_negative_is_no_stock():
     log = joined_log(users=200)
-    log["quantity"] = np.where(log["item"] < 3, -1, 1)
+    log["quantity"] = np.select([log["item"] < 3, log["item"] == 3], [-1, 0], 1)
+    log.loc[len(log)] = [0, 30, 2]
     assert len(likes(mf.load_dataset(log))) == (log["quantity"] > 0).sum()
 
 

@@ -11,12 +11,14 @@ import numpy as np
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.ids import canonical_id, in_order, require_unrounded
-from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions
+from mmrec_fast.data.interactions import SPLIT_LABELS, Interactions, report_share
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.dates import LIKE_A_DATE, date_reading, require_one_unit
 from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
+from mmrec_fast.data.io.item_properties import require_no_item_properties
 from mmrec_fast.data.io.log_rows import gather_rows
 from mmrec_fast.data.io.overlaps import drop_overlaps
+from mmrec_fast.data.io.roles import with_earlier_columns
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
 from mmrec_fast.data.options import DataOptions
@@ -149,6 +151,8 @@ def read_interactions(
     values = _value_columns(reader, event_heading, label, options)
     if len(sources) > 1 and "times" in values:
         drop_overlaps(reader, values["times"], _RATING)
+    if "quantity" in roles:
+        values["written_quantities"] = f"coalesce({QUANTITY}, 'nan')"
     user_ids, item_ids = _numbered(reader, "user", label), _numbered(reader, "item", label)
     arrays = db.execute(
         f"""SELECT user_ids.n AS users, item_ids.n AS items
@@ -157,6 +161,7 @@ def read_interactions(
             JOIN item_ids ON item = item_ids.id::VARCHAR"""
     ).fetchnumpy()
     db.execute("DROP TABLE log")
+    written_quantities = arrays.pop("written_quantities", None)
 
     for role, ids in (("user", user_ids), ("item", item_ids)):
         if not (table.has_header or getattr(options, f"{role}_column") or earlier):
@@ -173,13 +178,18 @@ def read_interactions(
         )
     if "times" in arrays and "epoch(" not in values["times"]:  # they were numbers in the file
         require_one_unit(arrays["times"], label)
+    if "times" in arrays:
+        undated, total = int(np.isneginf(arrays["times"]).sum()), len(arrays["times"])
+        report_share(
+            undated, total, "%s rows have no date, so they count as the oldest", f"{undated:,}"
+        )
     _warn_of_guests(arrays["users"], user_ids)
     log.info("IDs look like user %s and item %s", quoted(user_ids[0]), quoted(item_ids[0]))
     # A file's name is evidence of what a column without a header holds.
     is_certain = (
         table.has_header or options.rating_column or _NAMES_RATINGS.search(Path(table.label).name)
     )
-    return Interactions(
+    rows = Interactions(
         user_ids,
         item_ids,
         item_heading=table.names[roles["item"]] if table.has_header else "",
@@ -188,3 +198,7 @@ def read_interactions(
         else table.names[roles["rating"]],
         **{name: np.asarray(array) for name, array in arrays.items()},
     )
+    headings = {role: table.names[column] for role, column in roles.items()}
+    named = with_earlier_columns(options, earlier, table)
+    require_no_item_properties(rows, written_quantities, headings, named, label)
+    return rows

@@ -1,0 +1,75 @@
+"""Refuses a rating or a quantity that describes the item and not the row.
+
+A log that was joined with the catalogue often has each item's average rating, or its stock, under the
+same heading as a user's rating or an ordered quantity would have. Read as those, they would take
+every like from the items that are rated low or sold out.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.interactions import Interactions
+from mmrec_fast.data.io.tables import quoted
+from mmrec_fast.data.likes import scale_middle
+from mmrec_fast.data.options import DataOptions
+
+# If chance would have made this many rows differ from their item's, it is no chance that none does.
+_LEAST_EXPECTED_DIFFERENCES = 20
+
+
+def _is_item_property(rows: Interactions, values: np.ndarray, evidence: np.ndarray) -> bool:
+    """Whether each item has one value. The `evidence` rows must vary enough for that to be no chance."""
+    filled = ~np.isnan(values)
+    of_item = np.empty(len(rows.item_ids), values.dtype)
+    of_item[rows.items[filled]] = values[filled]
+    if (of_item[rows.items] != values)[filled].any():
+        return False
+    items, values = rows.items[evidence], values[evidence]
+    if (values == values[:1]).all():
+        return False
+    # One user's rows for an item would agree anyway, so they count once.
+    _, distinct = np.unique(rows.pair_keys()[evidence], return_index=True)
+    shares = np.unique(values[distinct], return_counts=True)[1] / len(distinct)
+    comparisons = len(distinct) - len(np.unique(items))
+    return bool(comparisons * (1 - np.square(shares).sum()) >= _LEAST_EXPECTED_DIFFERENCES)
+
+
+def _ratings_matter(ratings: np.ndarray, options: DataOptions) -> bool:
+    lowest_like = scale_middle(ratings) if options.min_rating is None else options.min_rating
+    return options.protocol == "ratings" or bool((ratings < lowest_like).any())
+
+
+def require_no_item_properties(
+    rows: Interactions,
+    quantities: np.ndarray | None,
+    headings: Mapping[str, str],
+    options: DataOptions,
+    label: str,
+) -> None:
+    """Only for a column that the options do not name, and that would change the likes. `quantities` are
+    as the file has them, whatever the rows' events, and `headings` has the heading of each role."""
+
+    def refusal(role: str, likely_meaning: str) -> ValueError:
+        flag, heading = f"{role}_column", headings[role]
+        return ValueError(
+            f"{label}: column {quoted(heading)} is the same in all of an item's rows, so it looks like "
+            f"the item's {likely_meaning}. If it is, name the right column, or pass {option(flag, 'none')}. "
+            f"If it is each row's own {role}, pass {option(flag, heading)}."
+        )
+
+    if rows.ratings is not None and options.rating_column is None:
+        rated = ~np.isnan(rows.ratings)
+        if _is_item_property(rows, rows.ratings, rated) and _ratings_matter(
+            rows.ratings[rated], options
+        ):
+            raise refusal("rating", "average rating")
+    # A voucher may have -1 in all its rows, and a gift 0, so only the positive quantities are evidence.
+    if (
+        quantities is not None
+        and options.quantity_column is None
+        and (quantities <= 0).any()
+        and _is_item_property(rows, quantities, quantities > 0)
+    ):
+        raise refusal("quantity", "stock")
