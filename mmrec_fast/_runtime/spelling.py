@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from typing import Any
 
 _on_command_line = ContextVar("on_command_line", default=False)
+# Python takes a dict of events, where the command line repeats --event, and `from` is its keyword.
+_OTHER_FLAGS = {"events": "event", "start_from": "from"}
 
 
 @contextlib.contextmanager
@@ -24,8 +26,7 @@ def option(name: str, value: Any = None) -> str:
         if value is None:
             return f"`{name}`"
         return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value}"
-    # Python takes a dict of events, where the command line repeats --event.
-    flag = "event" if name == "events" else name.replace("_", "-")
+    flag = _OTHER_FLAGS.get(name, name.replace("_", "-"))
     if value is False:
         return f"--no-{flag}"
     return f"--{flag}" if value is None or value is True else f"--{flag} {value}"

@@ -32,6 +32,7 @@ from mmrec_fast.training.checkpoint import (
     require_usable,
     resumed_settings,
 )
+from mmrec_fast.training.data_changes import check_against_start
 from mmrec_fast.training.distributed import join_processes, require_same_job
 from mmrec_fast.training.job import DataSource, Job, dataset_for, protocol_for
 from mmrec_fast.training.progress import Epoch
@@ -133,6 +134,8 @@ def fit(
             and _is_finished(finished, job, checkpoint, out, overwrite)
         ):
             return load(out)
+        if start is not None:
+            check_against_start(start, job.data, replaces_a_run=bool(finished))
         if folder is not None:
             require_writable(folder)
         if resume:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.data.training_view import TrainingView
@@ -129,49 +128,6 @@ def _load_known_rows(trainer: Trainer, view: TrainingView, start: Run) -> None:
         group["lr"] *= _RATE_SHARE
 
 
-def _lost_ids(earlier_ids: list[str], has_vector: Tensor, ids: list[str]) -> list[str]:
-    numbers, is_lost = numbers_of(earlier_ids), has_vector.clone()
-    is_lost[[numbers[name] for name in ids if name in numbers]] = False
-    return [earlier_ids[number] for number in is_lost.nonzero()[:, 0].tolist()]
-
-
-def _warn_of_lost_ids(start: Run, data: Dataset) -> None:
-    users = _lost_ids(start.user_ids, start.tables.known_users, data.user_ids)
-    items = _lost_ids(start.item_ids, start.tables.known_items, data.item_ids)
-    for kind, lost, cure in (
-        ("users", users, "the whole log"),
-        ("items", items, "their rows or features"),
-    ):
-        if lost:
-            log.warning(
-                "This data lacks %s of the earlier run's %s, such as %r, so the new run will too. "
-                "To keep them, give %s.",
-                f"{len(lost):,}",
-                kind,
-                lost[0],
-                f"{cure}, with no {option('core')}" if data.options.core else cure,
-            )
-
-
-def _warn_of_lost_options(start: Run, data: Dataset) -> None:
-    lost = [name for name in start.source.get("log", ()) if name not in data.options.log_reading()]
-    if start.source["min_rating"] not in (None, data.min_rating):
-        lost.append("min_rating")
-    for name, earlier in start.source["encoders"].items():
-        encoder = data.modalities[name].encoder if name in data.modalities else None
-        if encoder and encoder["name"] != earlier["name"]:
-            lost.append(f"{name}_encoder")
-    if start.titles and not data.titles:
-        lost.append("items")
-    if start.catalogue.columns.keys() - data.catalogue.columns.keys():
-        lost.append("keep_column")
-    if lost:
-        log.warning(
-            "The earlier run's data was read with %s, which this job does not repeat",
-            ", ".join(map(option, lost)),
-        )
-
-
 def _table_decay(job: Job, start: Run) -> float:
     """The earlier run's, unless that was the paper's and this job asks for an automatic one."""
     decay: float = start.settings["table_decay"]
@@ -199,8 +155,6 @@ def warm_start(
         raise ValueError(
             "the run to start from uses dates, and this data has none, or a random split"
         )
-    _warn_of_lost_ids(start, job.data)
-    _warn_of_lost_options(start, job.data)
     best_epoch = start.metrics["best_epoch"]
     epochs = min(job.settings.epochs, max(_FEWEST_EPOCHS, math.ceil(_EPOCH_SHARE * best_epoch)))
     trial = Trial(

@@ -1,0 +1,145 @@
+"""Compares a nightly job's data with that of the run it starts from, to notice a damaged export."""
+
+import logging
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from mmrec_fast._runtime.spelling import option
+from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.splits import is_among
+from mmrec_fast.recommender.run import Run
+from mmrec_fast.recommender.scoring import numbers_of
+
+log = logging.getLogger(__name__)
+
+_USUAL_LOSS = 0.02  # of the pairs, as when a log has only the last year
+_FEWEST_CASES = 10  # for their share to mean something
+_RESPELT_SHARE = 0.1  # of the new IDs; short IDs in mixed case look alike by chance
+_COMPARED_ITEMS = 1000
+_LEAST_COSINE = 0.5
+
+
+def _new_numbers(earlier_ids: list[str], ids: list[str]) -> Tensor:
+    """Each earlier ID's number in the new data, or -1."""
+    numbers = numbers_of(ids)
+    return torch.tensor([numbers.get(name, -1) for name in earlier_ids], dtype=torch.int64)
+
+
+def _warn_of_lost_ids(start: Run, data: Dataset, users: Tensor, items: Tensor) -> None:
+    for kind, ids, is_lost, cure in (
+        ("users", start.user_ids, start.tables.known_users & (users < 0), "the whole log"),
+        ("items", start.item_ids, start.tables.known_items & (items < 0), "their rows or features"),
+    ):
+        if is_lost.any():
+            log.warning(
+                "This data lacks %s of the earlier run's %s, such as %r, so the new run will too. "
+                "To keep them, give %s.",
+                f"{int(is_lost.sum()):,}",
+                kind,
+                ids[int(is_lost.nonzero()[0])],
+                f"{cure}, with no {option('core')}" if data.options.core else cure,
+            )
+
+
+def _warn_of_respelt_ids(kind: str, earlier_ids: list[str], ids: list[str]) -> None:
+    def plain(name: str) -> str:
+        return name.casefold().lstrip("0")
+
+    new, earlier = {*ids} - {*earlier_ids}, {plain(name): name for name in earlier_ids}
+    respelt = sorted(name for name in new if plain(name) in earlier)
+    if len(respelt) >= max(_FEWEST_CASES, _RESPELT_SHARE * len(new)):
+        log.warning(
+            "%s new %s differ from earlier ones only in letter case or leading zeros, as %r does "
+            "from %r. They count as other %s.",
+            f"{len(respelt):,}",
+            kind,
+            respelt[0],
+            earlier[plain(respelt[0])],
+            kind,
+        )
+
+
+def _warn_of_other_features(start: Run, data: Dataset, items: Tensor) -> None:
+    for name in sorted(start.anchors.keys() & data.modalities.keys()):
+        anchors, modality = start.anchors[name], data.modalities[name]
+        rows = items[anchors.rows]
+        shared = ((rows >= 0) & modality.present_mask()[rows]).nonzero()[:, 0]
+        shared = shared[:: 1 + len(shared) // _COMPARED_ITEMS]
+        earlier, features = anchors.units[shared], modality.features[rows[shared]]
+        if earlier.shape == features.shape:
+            cosines = torch.cosine_similarity(earlier, features - anchors.mean)[earlier.any(1)]
+            if not len(cosines) or cosines.median() >= _LEAST_COSINE:
+                continue
+        log.warning(
+            "Most items have other %s features than in the earlier run. Unless they were made anew, "
+            "check that their rows are in the items' order.",
+            name,
+        )
+
+
+def _warn_of_lost_options(start: Run, data: Dataset) -> None:
+    lost = [name for name in start.source.get("log", ()) if name not in data.options.log_reading()]
+    if start.source["min_rating"] not in (None, data.min_rating):
+        lost.append("min_rating")
+    for name, earlier in start.source["encoders"].items():
+        encoder = data.modalities[name].encoder if name in data.modalities else None
+        if encoder and encoder["name"] != earlier["name"]:
+            lost.append(f"{name}_encoder")
+    if start.titles and not data.titles:
+        lost.append("items")
+    if start.catalogue.columns.keys() - data.catalogue.columns.keys():
+        lost.append("keep_column")
+    if lost:
+        log.warning(
+            "The earlier run's data was read with %s, which this job does not repeat",
+            ", ".join(map(option, lost)),
+        )
+
+
+def _changed_pairs(
+    start: Run, data: Dataset, users: Tensor, items: Tensor
+) -> Iterator[tuple[str, bool]]:
+    """A sentence for each change to the earlier run's pairs, and whether it is grave."""
+
+    def count_among(earlier: Tensor, pairs: Tensor) -> int:
+        renumbered = torch.stack([users[earlier[0]], items[earlier[1]]])
+        return int(is_among(renumbered[:, (renumbered >= 0).all(0)], pairs, data.shape[1]).sum())
+
+    pairs = torch.cat([*data.splits.values()], 1)
+    earlier = torch.cat([*start.splits.values()], 1)
+    lost_share = 1 - count_among(earlier, pairs) / earlier.shape[1]
+    if lost_share > _USUAL_LOSS:
+        yield (
+            f"This data lacks {lost_share:.0%} of the earlier run's pairs of a user and an item. "
+            "Check that the log is whole, and that its IDs are spelt as before.",
+            lost_share > 0.5,
+        )
+    unliked = start.splits["seen"]
+    if unliked.shape[1] >= _FEWEST_CASES and start.protocol == data.protocol:
+        now_liked = count_among(unliked, pairs) - count_among(unliked, data.seen)
+        if 2 * now_liked > unliked.shape[1]:
+            yield (
+                f"Of the earlier run's {unliked.shape[1]:,} pairs that were no likes, such as returns, "
+                f"{now_liked:,} now count. Check that the log still has its quantities, events or ratings.",
+                True,
+            )
+
+
+def check_against_start(start: Run, data: Dataset, *, replaces_a_run: bool) -> None:
+    """Warns of each change. A grave one is an error if the job would replace a finished run."""
+    users = _new_numbers(start.user_ids, data.user_ids)
+    items = _new_numbers(start.item_ids, data.item_ids)
+    _warn_of_lost_ids(start, data, users, items)
+    _warn_of_respelt_ids("users", start.user_ids, data.user_ids)
+    _warn_of_respelt_ids("items", start.item_ids, data.item_ids)
+    _warn_of_lost_options(start, data)
+    _warn_of_other_features(start, data, items)
+    for change, is_grave in _changed_pairs(start, data, users, items):
+        if is_grave and replaces_a_run:
+            raise ValueError(
+                f"no run was replaced. {change} If the change is meant, save to a new folder, "
+                f"or train without {option('start_from')}."
+            )
+        log.warning(change)

@@ -1,0 +1,75 @@
+"""A nightly job on a damaged export."""
+
+import numpy as np
+import pytest
+
+import mmrec_fast as mf
+from python_tests.cli.test_commands import run
+from python_tests.training.dated_log import dated_log
+
+LOG = dated_log().assign(
+    user=lambda log: "u" + log["user"].astype(str),
+    quantity=lambda log: np.where((log["item"] + log.index) % 9, 1, 0),
+)
+
+
+@pytest.fixture
+def night(tmp_path, capsys):
+    """night(log, out) trains from the run called "run", and gives the status and the messages."""
+    mf.fit("itemknn", LOG.nsmallest(len(LOG) * 9 // 10, "time"), out=tmp_path / "run")
+
+    def train(log, out="run"):
+        log.to_csv(tmp_path / "log.csv", index=False)
+        flags = ["--from", tmp_path / "run", "--out", tmp_path / out, "--overwrite"]
+        status, _, errors = run(capsys, "train", tmp_path / "log.csv", *flags)
+        return status, errors
+
+    return train
+
+
+def test_a_whole_log_gets_no_warning(night, warned):
+    assert night(LOG)[0] == 0
+    assert "earlier" not in warned()
+
+
+@pytest.mark.parametrize(
+    ("damaged", "cause"),
+    [
+        (LOG.nsmallest(len(LOG) // 5, "time"), "the log is whole"),
+        (LOG.assign(user=LOG["user"].str.upper()), "lacks 100%"),
+        (LOG.drop(columns="quantity"), "still has its quantities"),
+    ],
+)
+def test_a_damaged_log_replaces_no_run(night, tmp_path, damaged, cause):
+    before = mf.load(tmp_path / "run").run.source
+    status, errors = night(damaged)
+    assert (status, cause in errors, "without --from" in errors) == (1, True, True)
+    assert mf.load(tmp_path / "run").run.source == before
+    status, errors = night(damaged, out="new")
+    assert (status, cause in errors) == (0, True)
+
+
+def test_lesser_damage_is_named(night):
+    status, errors = night(LOG.nsmallest(len(LOG) * 7 // 10, "time"))
+    assert (status, "the log is whole" in errors) == (0, True)
+    is_late = LOG["time"] > LOG["time"].quantile(0.9)
+    status, errors = night(LOG.assign(user=LOG["user"].mask(is_late, LOG["user"].str.upper())))
+    assert (status, "only in letter case" in errors) == (0, True)
+    assert (
+        f"{is_late.sum():,} rows have no date"
+        in night(LOG.assign(time=LOG["time"].mask(is_late)))[1]
+    )
+
+
+def test_reordered_features_are_named(warned):
+    items = np.unique(LOG["item"])
+    vectors = 5 + np.random.default_rng(0).normal(size=(len(items), 16))
+
+    def data(ids, vectors):
+        return mf.load_dataset(LOG, features={"text": (ids, vectors)})
+
+    first = mf.fit("vbpr", data(items, vectors), epochs=1, table_decay=1)
+    mf.fit("vbpr", data(items[::-1], vectors[::-1]), start_from=first)
+    assert "other text features" not in warned()
+    mf.fit("vbpr", data(items[::-1], vectors), start_from=first)
+    assert "other text features" in warned()
