@@ -44,6 +44,7 @@ class Interactions:
     quantities: np.ndarray | None = None  # negative for a return, 0 for no like, NaN where blank
     weights: np.ndarray | None = None
     browsed: np.ndarray | None = None  # true for a view, a cart and the like, which buy nothing
+    roles: tuple[str, ...] = ()  # of the columns that had values, such as "rating" and "event"
     item_heading: str = ""
     guessed_rating_column: str = ""  # its number, if only its values suggest that it holds ratings
 

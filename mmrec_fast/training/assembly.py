@@ -111,6 +111,7 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
         "title": data.options.title,
         "kept_columns": data.catalogue.columns_digest(),
         "log": data.options.log_reading(),
+        "roles": [*data.interactions.roles] if data.interactions else [],
         "lowest_like": lowest_like(data),
         "last_date": data.last_date,
     }

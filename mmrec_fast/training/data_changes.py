@@ -1,13 +1,14 @@
 """Compares a nightly job's data with that of the run it starts from, to notice a damaged export."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
+from mmrec_fast.data.interactions import SPLIT_NAMES
 from mmrec_fast.data.splits import is_among
 from mmrec_fast.recommender.run import Run
 from mmrec_fast.recommender.scoring import numbers_of
@@ -98,31 +99,51 @@ def _warn_of_lost_options(start: Run, data: Dataset) -> None:
         )
 
 
+def _lost_column(start: Run, data: Dataset) -> str | None:
+    """The role of a column that tells likes from other rows, if it is gone and no flag rules it out."""
+    if data.interactions is None:
+        return None
+    for role in ("rating", "event", "quantity"):
+        is_gone = role in start.source.get("roles", ()) and role not in data.interactions.roles
+        if is_gone and getattr(data.options, f"{role}_column") != "none":
+            return role
+    return None
+
+
 def _changed_pairs(
     start: Run, data: Dataset, users: Tensor, items: Tensor
 ) -> Iterator[tuple[str, bool]]:
     """A sentence for each change to the earlier run's pairs, and whether it is grave."""
 
-    def count_among(earlier: Tensor, pairs: Tensor) -> int:
+    def share_among(earlier_groups: Iterable[Tensor], pairs: Tensor) -> float:
+        earlier = torch.cat([*earlier_groups], 1)
         renumbered = torch.stack([users[earlier[0]], items[earlier[1]]])
-        return int(is_among(renumbered[:, (renumbered >= 0).all(0)], pairs, data.shape[1]).sum())
+        found = is_among(renumbered[:, (renumbered >= 0).all(0)], pairs, data.shape[1])
+        return int(found.sum()) / earlier.shape[1]
 
-    pairs = torch.cat([*data.splits.values()], 1)
-    earlier = torch.cat([*start.splits.values()], 1)
-    lost_share = 1 - count_among(earlier, pairs) / earlier.shape[1]
+    lost_share = 1 - share_among(start.splits.values(), torch.cat([*data.splits.values()], 1))
     if lost_share > _USUAL_LOSS:
+        cause = "the log is whole, and that its IDs are spelt as before"
+        if data.options.core:
+            cause = f"{option('core')} is as before, that {cause}"
         yield (
             f"This data lacks {lost_share:.0%} of the earlier run's pairs of a user and an item. "
-            "Check that the log is whole, and that its IDs are spelt as before.",
+            f"Check that {cause}.",
             lost_share > 0.5,
         )
-    unliked = start.splits["seen"]
-    if unliked.shape[1] >= _FEWEST_CASES and start.protocol == data.protocol:
-        now_liked = count_among(unliked, pairs) - count_among(unliked, data.seen)
-        if 2 * now_liked > unliked.shape[1]:
+    if role := _lost_column(start, data):
+        yield (
+            f"The earlier run's log had a column for the {role}, and this one has none, or a blank one. "
+            f"To do without it, pass {option(f'{role}_column', 'none')}.",
+            start.splits["seen"].shape[1] > 0,
+        )
+    has_new_threshold = data.options.min_rating not in (None, start.source["min_rating"])
+    if data.seen.shape[1] and data.protocol == start.protocol and not has_new_threshold:
+        unliked_share = share_among((start.splits[name] for name in SPLIT_NAMES), data.seen)
+        if unliked_share > 0.5:
             yield (
-                f"Of the earlier run's {unliked.shape[1]:,} pairs that were no likes, such as returns, "
-                f"{now_liked:,} now count. Check that the log still has its quantities, events or ratings.",
+                f"Of the earlier run's likes, {unliked_share:.0%} are no likes in this data. "
+                "Check its quantities, its events and the scale of its ratings.",
                 True,
             )
 

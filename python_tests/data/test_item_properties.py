@@ -60,6 +60,16 @@ def test_a_newer_log_is_refused_too_unless_the_run_named_the_column():
     assert mf.evaluate(named, newer) == mf.evaluate(named, newer[newer["quantity"] > 0])
 
 
+def test_a_given_split_counts_every_rating_and_any_of_its_files_may_have_a_stock(tmp_path):
+    train, test = joined_log(), joined_log(seed=1)
+    train.to_csv(tmp_path / "train.csv", index=False)
+    test.assign(rating=AVERAGES[test["item"]]).to_csv(tmp_path / "test.csv", index=False)
+    assert not mf.load_dataset(tmp_path).seen.numel()
+    test.assign(qty=STOCKS[test["item"]]).to_csv(tmp_path / "test.csv", index=False)
+    with pytest.raises(ValueError, match="stock"):
+        mf.load_dataset(tmp_path)
+
+
 def test_a_voucher_that_is_always_negative_is_no_stock():
     log = joined_log(users=200)
     log["quantity"] = np.select([log["item"] < 3, log["item"] == 3], [-1, 0], 1)

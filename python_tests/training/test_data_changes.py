@@ -18,10 +18,10 @@ def night(tmp_path, capsys):
     """night(log, out) trains from the run called "run", and gives the status and the messages."""
     mf.fit("itemknn", LOG.nsmallest(len(LOG) * 9 // 10, "time"), out=tmp_path / "run")
 
-    def train(log, out="run"):
+    def train(log, *more_flags, out="run"):
         log.to_csv(tmp_path / "log.csv", index=False)
         flags = ["--from", tmp_path / "run", "--out", tmp_path / out, "--overwrite"]
-        status, _, errors = run(capsys, "train", tmp_path / "log.csv", *flags)
+        status, _, errors = run(capsys, "train", tmp_path / "log.csv", *flags, *more_flags)
         return status, errors
 
     return train
@@ -32,12 +32,19 @@ def test_a_whole_log_gets_no_warning(night, warned):
     assert "earlier" not in warned()
 
 
+def test_a_change_that_is_meant_replaces_the_run(night):
+    assert night(LOG.assign(quantity=1, rating=3 + LOG["item"] // 140 + LOG.index % 2))[0] == 0
+    assert night(LOG.assign(rating=3 + LOG.index % 3), "--min-rating", "5")[0] == 0
+    assert night(LOG, "--rating-column", "none")[0] == 0
+
+
 @pytest.mark.parametrize(
     ("damaged", "cause"),
     [
         (LOG.nsmallest(len(LOG) // 5, "time"), "the log is whole"),
         (LOG.assign(user=LOG["user"].str.upper()), "lacks 100%"),
-        (LOG.drop(columns="quantity"), "still has its quantities"),
+        (LOG.drop(columns="quantity"), "a column for the quantity"),
+        (LOG.assign(quantity=LOG["quantity"] * (LOG["time"] > 4000)), "are no likes in this data"),
     ],
 )
 def test_a_damaged_log_replaces_no_run(night, tmp_path, damaged, cause):

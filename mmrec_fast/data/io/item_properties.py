@@ -6,13 +6,14 @@ every like from the items that are rated low or sold out.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.interactions import Interactions
 from mmrec_fast.data.io.tables import quoted
-from mmrec_fast.data.likes import scale_middle
+from mmrec_fast.data.likes import like_threshold
 from mmrec_fast.data.options import DataOptions
 
 # If chance would have made this many rows differ from their item's, it is no chance that none does.
@@ -36,9 +37,12 @@ def _is_item_property(rows: Interactions, values: np.ndarray, evidence: np.ndarr
     return bool(comparisons * (1 - np.square(shares).sum()) >= _LEAST_EXPECTED_DIFFERENCES)
 
 
-def _ratings_matter(ratings: np.ndarray, options: DataOptions) -> bool:
-    lowest_like = scale_middle(ratings) if options.min_rating is None else options.min_rating
-    return options.protocol == "ratings" or bool((ratings < lowest_like).any())
+def _ratings_matter(rows: Interactions, options: DataOptions) -> bool:
+    assert rows.ratings is not None
+    if options.protocol == "ratings":
+        return True
+    as_split = rows if options.split == "auto" else replace(rows, splits=None)
+    return bool((rows.ratings < like_threshold(as_split, options)).any())
 
 
 def require_no_item_properties(
@@ -49,22 +53,23 @@ def require_no_item_properties(
     label: str,
 ) -> None:
     """Only for a column that the options do not name, and that would change the likes. `quantities` are
-    as the file has them, whatever the rows' events, and `headings` has the heading of each role."""
+    as the file has them, whatever the rows' events. `headings` are the first file's, by role."""
 
     def refusal(role: str, likely_meaning: str) -> ValueError:
-        flag, heading = f"{role}_column", headings[role]
+        flag, heading = f"{role}_column", headings.get(role, role)
         return ValueError(
             f"{label}: column {quoted(heading)} is the same in all of an item's rows, so it looks like "
             f"the item's {likely_meaning}. If it is, name the right column, or pass {option(flag, 'none')}. "
             f"If it is each row's own {role}, pass {option(flag, heading)}."
         )
 
-    if rows.ratings is not None and options.rating_column is None:
-        rated = ~np.isnan(rows.ratings)
-        if _is_item_property(rows, rows.ratings, rated) and _ratings_matter(
-            rows.ratings[rated], options
-        ):
-            raise refusal("rating", "average rating")
+    if (
+        rows.ratings is not None
+        and options.rating_column is None
+        and _is_item_property(rows, rows.ratings, ~np.isnan(rows.ratings))
+        and _ratings_matter(rows, options)
+    ):
+        raise refusal("rating", "average rating")
     # A voucher may have -1 in all its rows, and a gift 0, so only the positive quantities are evidence.
     if (
         quantities is not None

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -96,10 +96,9 @@ def _warn_of_guests(users: np.ndarray, user_ids: list[str]) -> None:
 
 
 def _value_columns(
-    reader: Reader, event_heading: str, label: str, options: DataOptions
+    reader: Reader, has: Collection[str], event_heading: str, label: str, options: DataOptions
 ) -> dict[str, str]:
-    """SQL for each optional field of `Interactions` that the log has values for."""
-    has = {role for role in columns.ROLES if reader.value(f'SELECT count("{role}") FROM log')}
+    """SQL for each optional field of `Interactions`, given the roles that the log `has` values for."""
     if "user" not in has:
         raise ValueError(f"{label} has no row with both a user and an item")
     for role, value, expected in (
@@ -148,10 +147,11 @@ def read_interactions(
         options = replace(options, events={**earlier.get("events", {}), **options.events})
     label = table.label + (f" and {len(sources) - 1:,} more" if len(sources) > 1 else "")
     event_heading = table.names[roles["event"]] if "event" in roles else ""
-    values = _value_columns(reader, event_heading, label, options)
+    filled = [role for role in columns.ROLES if reader.value(f'SELECT count("{role}") FROM log')]
+    values = _value_columns(reader, filled, event_heading, label, options)
     if len(sources) > 1 and "times" in values:
         drop_overlaps(reader, values["times"], _RATING)
-    if "quantity" in roles:
+    if "quantity" in filled:
         values["written_quantities"] = f"coalesce({QUANTITY}, 'nan')"
     user_ids, item_ids = _numbered(reader, "user", label), _numbered(reader, "item", label)
     arrays = db.execute(
@@ -192,6 +192,7 @@ def read_interactions(
     rows = Interactions(
         user_ids,
         item_ids,
+        roles=tuple(filled),
         item_heading=table.names[roles["item"]] if table.has_header else "",
         guessed_rating_column=""
         if is_certain or "rating" not in roles
