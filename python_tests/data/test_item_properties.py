@@ -70,6 +70,12 @@ def test_a_given_split_counts_every_rating_and_any_of_its_files_may_have_a_stock
         mf.load_dataset(tmp_path)
 
 
+def test_labels_are_no_averages():
+    log = joined_log()
+    log["label"] = (log["item"] % 3 > 0).astype(int)
+    assert len(likes(mf.load_dataset(log))) == log["label"].sum()
+
+
 def test_a_voucher_that_is_always_negative_is_no_stock():
     log = joined_log(users=200)
     log["quantity"] = np.select([log["item"] < 3, log["item"] == 3], [-1, 0], 1)

@@ -13,7 +13,7 @@ import numpy as np
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.interactions import Interactions
 from mmrec_fast.data.io.tables import quoted
-from mmrec_fast.data.likes import like_threshold
+from mmrec_fast.data.likes import are_labels, like_threshold
 from mmrec_fast.data.options import DataOptions
 
 # If chance would have made this many rows differ from their item's, it is no chance that none does.
@@ -63,13 +63,13 @@ def require_no_item_properties(
             f"If it is each row's own {role}, pass {option(flag, heading)}."
         )
 
-    if (
-        rows.ratings is not None
-        and options.rating_column is None
-        and _is_item_property(rows, rows.ratings, ~np.isnan(rows.ratings))
-        and _ratings_matter(rows, options)
-    ):
-        raise refusal("rating", "average rating")
+    if rows.ratings is not None and options.rating_column is None:
+        rated = ~np.isnan(rows.ratings)
+        is_average = _is_item_property(rows, rows.ratings, rated) and not are_labels(
+            rows.ratings[rated]
+        )
+        if is_average and _ratings_matter(rows, options):
+            raise refusal("rating", "average rating")
     # A voucher may have -1 in all its rows, and a gift 0, so only the positive quantities are evidence.
     if (
         quantities is not None
