@@ -65,10 +65,11 @@ def require_no_item_properties(
 
     if rows.ratings is not None and options.rating_column is None:
         rated = ~np.isnan(rows.ratings)
-        is_average = _is_item_property(rows, rows.ratings, rated) and not are_labels(
-            rows.ratings[rated]
-        )
-        if is_average and _ratings_matter(rows, options):
+        if (
+            _is_item_property(rows, rows.ratings, rated)
+            and not are_labels(rows.ratings[rated])
+            and _ratings_matter(rows, options)
+        ):
             raise refusal("rating", "average rating")
     # A voucher may have -1 in all its rows, and a gift 0, so only the positive quantities are evidence.
     if (
