@@ -1,5 +1,6 @@
 // Graph attention. A vector holds one edge's weights for a group of heads; a stretch of a row's
-// weights is computed into a small buffer, and then applied to eight vectors of columns at a time.
+// weights is computed into a small buffer, and then applied to up to eight vectors of columns at a
+// time.
 #include "cpu/functions.h"
 #include "cpu/kernels.h"
 #include "cpu/parallel.h"
@@ -107,13 +108,22 @@ void gather_row(const GatGather& job, int64_t row, Heads<T> heads) {
         if ((column += kLanes<T>) >= width) column = 0, ++head;
       }
       Vec<T> sums[kSlots] = {};
-      for (int64_t e = 0; e < count; ++e) {
-        const T* from = x + columns[e] * stride;
+      const auto add_edges = [&](auto slots) __attribute__((always_inline)) {
+        for (int64_t e = 0; e < count; ++e) {
+          const T* from = x + columns[e] * stride;
 #pragma GCC unroll 8
-        for (int s = 0; s < kSlots; ++s) {
-          sums[s] += weights[e * kLanes<T> + head_of[s]] *
-                     (kRagged ? load_first(from + at[s], lanes[s]) : load(from + at[s]));
+          for (int s = 0; s < decltype(slots)::value; ++s) {
+            sums[s] += weights[e * kLanes<T> + head_of[s]] *
+                       (kRagged ? load_first(from + at[s], lanes[s]) : load(from + at[s]));
+          }
         }
+      };
+      if (used <= 2) {
+        add_edges(std::integral_constant<int, 2>{});
+      } else if (used <= 4) {
+        add_edges(std::integral_constant<int, 4>{});
+      } else {
+        add_edges(std::integral_constant<int, kSlots>{});
       }
 #pragma GCC unroll 8
       for (int s = 0; s < kSlots; ++s) {
