@@ -60,6 +60,7 @@ def dataset():
     log = log.assign(weight=1 + log.user % 3, time=(37 * log.user + 11 * log.item) % 101)
     return mf.load_dataset(
         log,
+        rating_column="rating",
         weight_column="weight",
         features={n: (range(80), m.features) for n, m in shop.modalities.items()},
     )
