@@ -15,7 +15,7 @@ from mmrec_fast.data.likes import Pairs, like_threshold
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.data.splits import is_among, merge_splits, require_likes
 from mmrec_fast.recommender.run import Run
-from mmrec_fast.recommender.scoring import Scorer
+from mmrec_fast.recommender.scoring import Scorer, numbers_or_minus_one
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,8 @@ def _read_newer(run: Run, source: Any, options: dict[str, Any]) -> Dataset:
 
 def _in_run_numbers(scorer: Scorer, newer: Dataset, pairs: Tensor) -> Tensor:
     """With -1 for a user or an item that the run lacks."""
-    users = torch.tensor([scorer.user_numbers.get(user, -1) for user in newer.user_ids])
-    items = torch.tensor([scorer.item_numbers.get(item, -1) for item in newer.item_ids])
+    users = numbers_or_minus_one(newer.user_ids, scorer.user_numbers)
+    items = numbers_or_minus_one(newer.item_ids, scorer.item_numbers)
     return torch.stack([users[pairs[0]], items[pairs[1]]])
 
 

@@ -32,6 +32,10 @@ def numbers_of(ids: list[str]) -> dict[str, int]:
     return numbers
 
 
+def numbers_or_minus_one(ids: list[str], numbers: dict[str, int]) -> Tensor:
+    return torch.tensor([numbers.get(name, -1) for name in ids], dtype=torch.int64)
+
+
 def _of_one_user(items: Tensor, number: int = 0) -> Tensor:
     return torch.stack([torch.full_like(items, number), items])
 

@@ -11,11 +11,11 @@ from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.interactions import SPLIT_NAMES
 from mmrec_fast.data.splits import is_among
 from mmrec_fast.recommender.run import Run
-from mmrec_fast.recommender.scoring import numbers_of
+from mmrec_fast.recommender.scoring import numbers_of, numbers_or_minus_one
 
 log = logging.getLogger(__name__)
 
-_USUAL_LOSS = 0.02  # of the pairs, as when a log has only the last year
+_USUAL_LOSS = 0.02  # the share of pairs that may go unremarked, as when a log keeps one year
 _FEWEST_CASES = 10  # for their share to mean something
 _RESPELT_SHARE = 0.1  # of the new IDs; short IDs in mixed case look alike by chance
 _COMPARED_ITEMS = 1000
@@ -24,8 +24,11 @@ _LEAST_COSINE = 0.5
 
 def _new_numbers(earlier_ids: list[str], ids: list[str]) -> Tensor:
     """Each earlier ID's number in the new data, or -1."""
-    numbers = numbers_of(ids)
-    return torch.tensor([numbers.get(name, -1) for name in earlier_ids], dtype=torch.int64)
+    # Looked up this way round, so that a stored ID such as 11.0 is found as 11.
+    earlier = numbers_or_minus_one(ids, numbers_of(earlier_ids))
+    numbers = torch.full((len(earlier_ids),), -1)
+    numbers[earlier[earlier >= 0]] = (earlier >= 0).nonzero()[:, 0]
+    return numbers
 
 
 def _warn_of_lost_ids(start: Run, data: Dataset, users: Tensor, items: Tensor) -> None:

@@ -15,7 +15,7 @@ from mmrec_fast.models import Model
 from mmrec_fast.models.baselines import Baseline
 from mmrec_fast.models.settings import IMPLIED
 from mmrec_fast.recommender.run import Run
-from mmrec_fast.recommender.scoring import numbers_of
+from mmrec_fast.recommender.scoring import numbers_of, numbers_or_minus_one
 from mmrec_fast.recommender.terms import TERM_NAMES, Terms
 from mmrec_fast.training.checkpoint import Checkpoint, Trial
 from mmrec_fast.training.job import Job
@@ -63,7 +63,7 @@ def usable_terms(terms: Terms, job: Job) -> Terms:
 def _earlier_rows(ids: list[str], earlier_ids: list[str], trained: Tensor) -> Tensor:
     """For each ID, its row in the earlier model's table, or -1."""
     rows = numbers_of([earlier_ids[number] for number in trained.tolist()])
-    return torch.tensor([rows.get(name, -1) for name in ids], dtype=torch.int64)
+    return numbers_or_minus_one(ids, rows)
 
 
 def _is_learnt(buffer: Tensor, data: Dataset) -> bool:

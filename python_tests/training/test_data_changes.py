@@ -1,5 +1,7 @@
 """A nightly job on a damaged export."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,13 @@ def test_a_damaged_log_replaces_no_run(night, tmp_path, damaged, cause):
     assert mf.load(tmp_path / "run").run.source == before
     status, errors = night(damaged, out="new")
     assert (status, cause in errors) == (0, True)
+
+
+def test_ids_that_were_stored_with_decimals_are_not_lost(warned):
+    first = mf.fit("itemknn", LOG).run
+    stored = replace(first, item_ids=[f"{item}.0" for item in first.item_ids])
+    mf.fit("itemknn", LOG, start_from=mf.Recommender(stored))
+    assert "lacks" not in warned()
 
 
 def test_lesser_damage_is_named(night):
