@@ -23,6 +23,7 @@ class EmulatedBackend:
     def __init__(self, library):
         self.library = library
         self.worker = None
+        self.mutation = 0  # see mutations.py
         self.reset(0)
 
     def reset(self, seed):
@@ -82,7 +83,7 @@ class EmulatedBackend:
             )
 
         self.seed += 1
-        request = (self.seed, self.multiprocessors, kernel, [*map(pack, arguments)])
+        request = (self.seed, self.multiprocessors, self.mutation, kernel, [*map(pack, arguments)])
         try:
             pickle.dump(request, self.worker.stdin)
             self.worker.stdin.flush()

@@ -27,6 +27,7 @@ namespace emulator {
 
 Index thread_index, block_index, block_size;
 int multiprocessors = 1;
+int mutation = 0;
 
 namespace {
 
@@ -229,7 +230,9 @@ void multiply_add(float (&sums)[4], Posts fragments) {
 
 }  // namespace emulator
 
-extern "C" [[gnu::visibility("default")]] void emulator_configure(int seed, int multiprocessors) {
+extern "C" [[gnu::visibility("default")]] void emulator_configure(int seed, int multiprocessors,
+                                                                  int mutation) {
   emulator::random_order.seed(seed);
   emulator::multiprocessors = multiprocessors;
+  emulator::mutation = mutation;
 }

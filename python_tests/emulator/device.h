@@ -13,6 +13,7 @@ struct Index {
 };
 extern Index thread_index, block_index, block_size;
 extern int multiprocessors;
+extern int mutation;  // see mutations.py
 
 constexpr int kLaneBytes = 32;
 using Posts = const unsigned char (*)[kLaneBytes];
