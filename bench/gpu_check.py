@@ -76,8 +76,8 @@ def main() -> bool:
             "PYTHONPATH": site,
             "PYTHONUNBUFFERED": "1",
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "MMREC_FAST_CUDA": "auto" if dry else "1",
-            "MMREC_FAST_CUDA_ARCHS": "90" if dry else "native",
+            "MMREC_FAST_CUDA": "0" if dry else "1",
+            "MMREC_FAST_CUDA_ARCHS": "native",
             "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",  # some images turn it on
         }
 

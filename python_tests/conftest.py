@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 import mmrec_fast as mf
 from mmrec_fast._runtime import native
 from mmrec_fast.data.shop import generate_shop
+from mmrec_fast.recommender import run_format
 from python_tests.emulator.backend import EmulatedBackend
 from python_tests.emulator.build import build, build_avx512
 from python_tests.helpers import write_csv
@@ -128,6 +129,13 @@ def shop():
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("MMREC_FAST_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_learning_curves(request, monkeypatch):
+    """Drawing them takes longer than most jobs here, so a test has to ask for them."""
+    if not request.node.get_closest_marker("draws_curves"):
+        monkeypatch.setattr(run_format, "learning_curves", lambda metrics: None)
 
 
 @pytest.fixture

@@ -26,9 +26,11 @@ def propagate(a, x, weights):
 
 
 def propagate_bipartite(a, users, items, weights):
-    n, m = a.shape
-    square = torch.cat([F.pad(a, (n, 0)), F.pad(a.T, (0, m))])
-    return propagate(square, torch.cat([users, items]), weights).split([n, m])
+    user_total = item_total = 0
+    for weight in weights:
+        user_total, item_total = user_total + weight * users, item_total + weight * items
+        users, items = a @ items, a.T @ users
+    return user_total, item_total
 
 
 def products(a, b):

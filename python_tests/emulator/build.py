@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pybind11
+from filelock import FileLock
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
@@ -26,10 +27,12 @@ def compiler(*arguments):
 
 def _cached(cache, key, suffix, *arguments):
     target = cache / (hashlib.sha256(key).hexdigest()[:24] + suffix)
-    if not target.exists():
-        partial = target.with_suffix(f".{os.getpid()}")
-        compiler(*arguments, "-o", partial)
-        partial.rename(target)
+    # Under pytest-xdist, several processes want the same file at once.
+    with FileLock(target.with_suffix(".lock")):
+        if not target.exists():
+            partial = target.with_suffix(".partial")
+            compiler(*arguments, "-o", partial)
+            partial.rename(target)
     return target
 
 

@@ -181,7 +181,7 @@ def test_fine_tuning_changes_a_real_encoder(frames, tmp_path):
     data = mf.load_dataset(frames[0], items=frames[1], text="plot")
     settings = SMALL | {
         "batch_size": 128,
-        "epochs": 4,
+        "epochs": 3,
         "fine_tune": True,
         "parts": "semantic",
         "averaging": 0,

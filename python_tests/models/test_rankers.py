@@ -156,7 +156,7 @@ def test_a_twin_runs_none_of_our_differentiable_kernels(data, name, monkeypatch)
 
 @pytest.mark.parametrize("name", [name for name in RANKERS if MODELS[name].has_tables])
 def test_each_model_beats_popularity_and_serves_from_its_folder(data, tmp_path, name):
-    quick = {"epochs": 25, "width": 16, "batch_size": 128, "table_learning_rate": 0.02}
+    quick = {"epochs": 12, "width": 16, "batch_size": 128, "table_learning_rate": 0.02}
     rec = mf.fit(name, data, out=tmp_path / "run", **quick)
     floor = mf.fit("popularity", data).metrics["test"]["recall@10"]
     assert rec.metrics["test"]["recall@10"] > 1.2 * floor

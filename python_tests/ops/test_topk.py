@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mmrec_fast as mf
+from mmrec_fast._runtime import native
 from python_tests import twins
 from python_tests.helpers import DTYPES, assert_same_ranking, graph_and_twin, random_edges
 
@@ -146,13 +147,24 @@ def test_random_shapes(device, count, items, width, k, seed):
     check_topk(torch.randn(count, width), torch.randn(items, width), k, device, edges)
 
 
-@pytest.mark.parametrize("queries", [1, 3, 21])
-@pytest.mark.parametrize("scale", [1, 1e-22, 1e-42, 1e19])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_scan_rules_out_no_near_tie(device, queries, scale, dtype):
+def check_near_ties(device, queries, scale, dtype):
     """Large terms cancel, so the order of the float32 products says little of the exact one."""
     x = torch.randn(queries, 1, dtype=dtype) * torch.tensor([1.0, -1.0]).repeat(18)
     items = 1000 + torch.randint(50, (2100, 36)).to(dtype) * 2**-12
     x, items = x.bfloat16().to(dtype), (items * scale).float().to(dtype)
     expected = twins.topk(x.double(), items.double(), 5, dtype=dtype)
     assert_same_ranking(mf.topk(x.to(device), items.to(device), 5), expected)
+
+
+@pytest.mark.parametrize("queries", [1, 3, 21])
+@pytest.mark.parametrize("scale", [1, 1e-22, 1e-42, 1e19])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_scan_rules_out_no_near_tie(instruction_set, monkeypatch, queries, scale, dtype):
+    monkeypatch.setitem(native.BACKENDS, "cpu", instruction_set)
+    check_near_ties("cpu", queries, scale, dtype)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-22, 1e-42, 1e19])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_cuda_filter_rules_out_no_near_tie(cuda_like, scale, dtype):
+    check_near_ties(cuda_like, 3, scale, dtype)

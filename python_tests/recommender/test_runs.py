@@ -7,6 +7,8 @@ import pytest
 import mmrec_fast as mf
 from mmrec_fast.recommender import run_format
 
+pytestmark = pytest.mark.draws_curves
+
 
 def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}

@@ -2,12 +2,14 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import torch
 
 import mmrec_fast as mf
 from mmrec_fast.data.shop import generate_shop
+from mmrec_fast.recommender import run_format
 from mmrec_fast.training.trainer import Trainer
 from python_tests.training.test_own_models import QUICK, Nested, Untabled
 
@@ -75,8 +77,8 @@ def train_all(folder):
             held.update(rows=rows, columns=columns, edges=self.model.graph.nnz)
         return train_epoch(self, *arguments)
 
-    Trainer.train_epoch = noting
-    try:
+    no_curves = mock.patch.object(run_format, "learning_curves", return_value=None)
+    with no_curves, mock.patch.object(Trainer, "train_epoch", noting):
         for name in JOBS:
             rec = mf.fit(
                 name.split()[0], data, out=folder / name, device="cpu", **settings_of(name)
@@ -95,8 +97,6 @@ def train_all(folder):
                 mf.fit(model, data, device="cpu", **QUICK)
             except ValueError as error:
                 results[model.__name__] = str(error)
-    finally:
-        Trainer.train_epoch = train_epoch
     return results
 
 

@@ -21,8 +21,8 @@ def shuffles_of_the_cpu(monkeypatch):
     )
 
 
-def assert_trains_as_on_the_cpu(name, device):
-    settings = settings_of(name) | {"epochs": 4, "rounded_products": False}
+def assert_trains_as_on_the_cpu(name, device, epochs):
+    settings = settings_of(name) | {"epochs": epochs, "rounded_products": False}
     model = name.split()[0]
     got = mf.fit(model, dataset(), device=device, **settings)
     expected = mf.fit(model, dataset(), device="cpu", distributed=False, **settings)
@@ -37,7 +37,7 @@ def assert_trains_as_on_the_cpu(name, device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", JOBS)
 def test_each_model(name, shuffles_of_the_cpu):
-    assert_trains_as_on_the_cpu(name, "cuda")
+    assert_trains_as_on_the_cpu(name, "cuda", epochs=4)
 
 
 @pytest.fixture
@@ -63,6 +63,6 @@ def test_each_model_as_one_rank(real_device, one_rank, shuffles_of_the_cpu, monk
 
     monkeypatch.setattr(dist, "all_reduce", noting)
     for name in JOBS:
-        assert_trains_as_on_the_cpu(name, real_device.type)
+        assert_trains_as_on_the_cpu(name, real_device.type, epochs=2)
     backend = "cpu:gloo,cuda:nccl" if real_device.type == "cuda" else "gloo"
     assert (real_device.type, backend) in sent

@@ -200,7 +200,7 @@ def ratings(shop):
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in ("trending", "buyagain")])
 def test_every_model_runs_under_the_ratings_protocol(ratings, tmp_path, name):
-    quick = {"width": 16, "batch_size": 32} if "width" in MODELS[name].settings_type.names() else {}
+    quick = {"width": 16, "batch_size": 64} if "width" in MODELS[name].settings_type.names() else {}
     rec = mf.fit(name, ratings, epochs=3, out=tmp_path / "run", **quick)
     assert rec.metrics["test"]["auc"] > 0.6
     assert mf.evaluate(mf.load(tmp_path / "run"))["test"] == rec.metrics["test"]

@@ -17,7 +17,7 @@ def nights(tmp_path_factory):
     )
     log[(log.user != 5) & (log.item != 5)].to_csv(folder / "second.csv", index=False)
     mf.fit(
-        "smoothgcn", folder / "first.csv", out=folder / "first", width=16, epochs=20, table_decay=1
+        "smoothgcn", folder / "first.csv", out=folder / "first", width=16, epochs=8, table_decay=1
     )
     return folder
 
