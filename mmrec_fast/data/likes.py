@@ -11,6 +11,8 @@ from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
 
+_FEWEST_ZEROS = 10  # for their number to be no chance
+
 
 def scale_middle(ratings: np.ndarray) -> float:
     """The middle of the smallest usual scale that holds the ratings; -inf if they give no verdict."""
@@ -41,6 +43,26 @@ def _stray_rating(ratings: np.ndarray) -> float | None:
     return None
 
 
+def _code_for_no_rating(ratings: np.ndarray) -> int | None:
+    """-1 below a scale of 5 or more, or 0 if it is more common than all the other low ratings together."""
+    if not len(ratings) or not 5 <= ratings.max() <= 100:
+        return None
+    if ratings.min() == -1 and (ratings < 0).sum() > 2:
+        return -1
+    zeros, low = (ratings == 0).sum(), (ratings < scale_middle(ratings)).sum()
+    has_levels = len(np.unique(ratings[:: 1 + len(ratings) // 10_000])) > 2
+    return 0 if ratings.min() == 0 and has_levels and zeros > max(_FEWEST_ZEROS, low / 2) else None
+
+
+def require_no_code_for_no_rating(ratings: np.ndarray) -> None:
+    if (unrated := _code_for_no_rating(ratings)) is not None:
+        raise ValueError(
+            f"the ratings go from {unrated} to {ratings.max():g}, so {unrated} may stand for no rating. "
+            f"Leave those cells blank, give the lowest rating that is a like with {option('min_rating')}, "
+            f"or pass {option('rating_column', 'none')} if they are no ratings."
+        )
+
+
 def like_threshold(rows: Interactions, options: DataOptions) -> float:
     """The lowest rating that is a like. A doubt that would drop rows is an error."""
     if options.min_rating is not None:
@@ -58,12 +80,7 @@ def like_threshold(rows: Interactions, options: DataOptions) -> float:
             f"pass {option('rating_column', column)}. If it holds something else, such as quantities, "
             f"pass {option('rating_column', 'none')}."
         )
-    if len(ratings) and ratings.min() == -1 and ratings.max() >= 5 and (ratings < 0).sum() > 2:
-        raise ValueError(
-            f"the ratings go from -1 to {ratings.max():g}, so -1 may stand for no rating. Leave those "
-            f"cells blank, give the lowest rating that is a like with {option('min_rating')}, or pass "
-            f"{option('rating_column', 'none')} if they are no ratings."
-        )
+    require_no_code_for_no_rating(ratings)
     stray = _stray_rating(ratings)
     if stray is None and middle > 5 and (ratings >= middle).mean() < 0.02:
         stray = float(ratings.max())

@@ -10,7 +10,13 @@ import torch
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset, no_pairs
 from mmrec_fast.data.interactions import SPLIT_NAMES, TEST, TRAIN, VALID, report_share
-from mmrec_fast.data.likes import Pairs, are_labels, like_threshold, scale_middle
+from mmrec_fast.data.likes import (
+    Pairs,
+    are_labels,
+    like_threshold,
+    require_no_code_for_no_rating,
+    scale_middle,
+)
 from mmrec_fast.data.options import DataOptions
 from mmrec_fast.data.split_methods import (
     NO_SPLIT,
@@ -132,6 +138,7 @@ def _rating_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
     elif are_labels(ratings[rated]):
         likes = ratings > 0
     else:
+        require_no_code_for_no_rating(ratings[rated])
         users = len(pairs.rows.user_ids)
         sums = np.bincount(pairs.users[train], ratings[train], users)
         counts = np.bincount(pairs.users[train], minlength=users)

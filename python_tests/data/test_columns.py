@@ -287,6 +287,12 @@ def test_a_return_that_only_a_second_column_shows_is_not_missed(role, names, kep
         (None, lambda u, i, d: f"{u},{d / 7 - 3:.2f},{i}", "holds fractions", {"item_column": 3}),
         (None, lambda u, i, d: "7:\n" * (d == 9) + f"{u},{1 + d % 5},{day(d)}", "Netflix", None),
         (
+            "user,item,Book-Rating",
+            lambda u, i, d: f"{u},{i},{d % 2 * (4 + d % 7)}",
+            "0 may stand for no rating",
+            {"min_rating": 0},
+        ),
+        (
             "user,item,rating",
             lambda u, i, d: f"{u},{i},{d % 10 or -1}",
             "-1 may stand for no rating",

@@ -22,6 +22,7 @@ def joined_log(seed=0, users=40):
         ("rating", "rating", AVERAGES, "average"),
         ("review_score", "rating", np.where(STOCKS == 3, np.nan, AVERAGES), "average"),
         ("product_qty", "quantity", STOCKS, "stock"),
+        ("quantity", "quantity", STOCKS.clip(0, 1), "stock"),
     ],
 )
 def test_it_is_refused_until_a_flag_says_what_it_is(heading, role, of_item, meaning):

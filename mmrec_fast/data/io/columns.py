@@ -57,6 +57,14 @@ QUANTITY = (
     *("quantity", "qty", "units", "orderquantity", "quantityordered", "qtyordered"),
     *("itemquantity", "lineitemquantity", "productqty"),
 )
+_UNDONE = ("returned", "refunded", "cancelled", "canceled")
+WAS_RETURNED = tuple(verb + word for word in _UNDONE for verb in ("", "is", "was"))
+RETURNED_QUANTITY = tuple(
+    name
+    for word in (*_UNDONE, "return", "refund")
+    for count in ("quantity", "qty", "units")
+    for name in (count + word, word + count)
+)
 TIME = (
     *(event + when for when in ("timestamp", "datetime", "date", "time") for event in _EVENTS),
     *("createdat", "orderedat", "purchasedat", "ratedat", "ts"),

@@ -37,6 +37,16 @@ def _is_item_property(rows: Interactions, values: np.ndarray, evidence: np.ndarr
     return bool(comparisons * (1 - np.square(shares).sum()) >= _LEAST_EXPECTED_DIFFERENCES)
 
 
+def _is_stock(rows: Interactions, quantities: np.ndarray) -> bool:
+    if not (quantities <= 0).any():
+        return False
+    # A voucher may have -1 in all its rows, and a gift 0, so only the positive quantities are evidence,
+    # unless the column could be a flag for "in stock".
+    is_flag = (quantities == 0) | (quantities == 1)
+    could_be_flags = (is_flag | np.isnan(quantities)).all()
+    return _is_item_property(rows, quantities, is_flag if could_be_flags else quantities > 0)
+
+
 def _ratings_matter(rows: Interactions, options: DataOptions) -> bool:
     assert rows.ratings is not None
     if options.protocol == "ratings":
@@ -71,11 +81,5 @@ def require_no_item_properties(
             and _ratings_matter(rows, options)
         ):
             raise refusal("rating", "average rating")
-    # A voucher may have -1 in all its rows, and a gift 0, so only the positive quantities are evidence.
-    if (
-        quantities is not None
-        and options.quantity_column is None
-        and (quantities <= 0).any()
-        and _is_item_property(rows, quantities, quantities > 0)
-    ):
+    if quantities is not None and options.quantity_column is None and _is_stock(rows, quantities):
         raise refusal("quantity", "stock")

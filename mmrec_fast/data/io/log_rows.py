@@ -11,6 +11,7 @@ from mmrec_fast.data.interactions import report_dropped
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.numbers import plain_numbers
+from mmrec_fast.data.io.returned_columns import returned_columns, undone_condition
 from mmrec_fast.data.io.roles import find_roles, with_earlier_columns
 from mmrec_fast.data.io.shopify import is_order_export, with_shared_cells
 from mmrec_fast.data.io.sources import Source
@@ -62,10 +63,11 @@ def _append_rows(
     split: int | None,
     options: DataOptions,
     *,
+    returned: list[int],
     part: int | None,
 ) -> None:
-    """Appends a file's usable rows to the table `log`, as text. `part` is the file's number, or None
-    if it is the whole log."""
+    """Appends a file's usable rows to the table `log`, as text. `returned` are its `returned_columns`.
+    `part` is the file's number, or None if it is the whole log."""
     filled = reader.value(f"SELECT count(*) {table.filled_rows()}")
     if len(table.ragged) > max(2, filled // 10) or (table.ragged and not filled):
         raise ValueError(
@@ -98,9 +100,10 @@ def _append_rows(
     inserted = values | {
         role: _without_decimals(values[role]) for role in ("user", "item", "order_id")
     }
+    is_undone = undone_condition(reader, table, returned, cells["quantity"])
     kept = reader.value(
-        f"""INSERT INTO log SELECT {", ".join(inserted.values())}, $part
-        FROM (SELECT {as_roles}, {order} AS order_id FROM {table.relation})
+        f"""INSERT INTO log SELECT {", ".join(inserted.values())}, is_undone, $part
+        FROM (SELECT {as_roles}, {order} AS order_id, {is_undone} AS is_undone FROM {table.relation})
         WHERE {values["user"]} IS NOT NULL AND {values["item"]} IS NOT NULL
             AND ("user" <> $user OR item <> $item) AND NOT (prefix("user", '---') AND prefix(item, '---'))""",
         headings | {"part": part},
@@ -126,7 +129,7 @@ def gather_rows(
     """Makes the table `log`, with a column for each role. It returns the first file's table and roles,
     which files with the same columns follow."""
     texts = ", ".join(f"{quoted(role)} VARCHAR" for role in columns.ROLES)
-    reader.db.execute(f"CREATE TABLE log ({texts}, order_id VARCHAR, part INT)")
+    reader.db.execute(f"CREATE TABLE log ({texts}, order_id VARCHAR, is_undone BOOL, part INT)")
     expected = [options.user_column, options.item_column, *columns.LOG_NAMES]
     expected += [earlier.get("user_column"), earlier.get("item_column")]
     first = None
@@ -134,22 +137,21 @@ def gather_rows(
         table = open_table(reader, content, expected, as_lists=first[0].is_lists if first else None)
         table = with_shared_cells(reader, table)
         named = with_earlier_columns(options, earlier, table)
-        if first and table.names == first[0].names:
-            roles = first[1]
-        else:
-            roles = find_roles(reader, table, named, item_table)
-            used = {*roles.values(), _order_column(table, roles, is_part=len(sources) > 1)}
-            if unused := [name for column, name in enumerate(table.names) if column not in used]:
-                log.info("Columns that are not used: %s", ", ".join(map(quoted, unused[:20])))
+        is_alike = first is not None and table.names == first[0].names
+        roles = first[1] if first and is_alike else find_roles(reader, table, named, item_table)
+        returned = [] if named.quantity_column == "none" else returned_columns(reader, table, roles)
+        used = {*roles.values(), *returned, _order_column(table, roles, is_part=len(sources) > 1)}
+        unused = [name for column, name in enumerate(table.names) if column not in used]
+        if unused and not is_alike:
+            log.info("Columns that are not used: %s", ", ".join(map(quoted, unused[:20])))
         if first and split is None and (odd := roles.keys() ^ first[1].keys()):
             raise ValueError(
                 f"only one of {first[0].label} and {table.label} has a {min(odd)} column. If they are "
                 f"parts of one log, pass {option(f'{min(odd)}_column', 'none')}."
             )
         require_no_unread_returns(reader, table, roles, named)
-        _append_rows(
-            reader, table, roles, split, options, part=number if len(sources) > 1 else None
-        )
+        part = number if len(sources) > 1 else None
+        _append_rows(reader, table, roles, split, options, returned=returned, part=part)
         reader.close(table)
         first = first or (table, roles)
     assert first is not None
