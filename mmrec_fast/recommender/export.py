@@ -118,10 +118,14 @@ def export_top(request: Request, file: str | os.PathLike, overwrite: bool) -> No
         title = f"nullif({_cell('title', path)}, '') AS title," if run.titles else ""
         query = f"""SELECT {_cell("users.id", path)} AS "user", rank, {_cell("items.id", path)} AS item,
             {title} score, popular FROM top JOIN users USING (u) JOIN items USING (i) ORDER BY u, rank"""
+        if not reader.value("SELECT count(*) FROM top"):
+            if path.exists() and path.stat().st_size:
+                raise ValueError(
+                    f"{path} was not replaced, since no item is left to offer. Check the filters."
+                )
+            log.warning("%s has no rows, since no item is left to offer. Check the filters.", path)
         with replacing(path) as partial:
             _write(db, query, path, partial)
-        if not reader.value("SELECT count(*) FROM top"):
-            log.warning("%s has no rows, since no item is left to offer. Check the filters.", path)
         if path.suffix.lower() == ".csv":
             users, items = (
                 db.execute(f"SELECT DISTINCT {c} FROM top").fetchnumpy()[c] for c in "ui"

@@ -69,7 +69,12 @@ def _warn_of_other_features(start: Run, data: Dataset, items: Tensor) -> None:
     for name in sorted(start.anchors.keys() & data.modalities.keys()):
         anchors, modality = start.anchors[name], data.modalities[name]
         rows = items[anchors.rows]
-        shared = ((rows >= 0) & modality.present_mask()[rows]).nonzero()[:, 0]
+        has_features = modality.present_mask()[rows]
+        if (lost := int(((rows >= 0) & ~has_features).sum())) > _USUAL_LOSS * len(rows):
+            log.warning(
+                "%s items have lost their %s features since the earlier run", f"{lost:,}", name
+            )
+        shared = ((rows >= 0) & has_features).nonzero()[:, 0]
         shared = shared[:: 1 + len(shared) // _COMPARED_ITEMS]
         earlier, features = anchors.units[shared], modality.features[rows[shared]]
         if earlier.shape == features.shape:
@@ -85,8 +90,9 @@ def _warn_of_other_features(start: Run, data: Dataset, items: Tensor) -> None:
 
 def _warn_of_lost_options(start: Run, data: Dataset) -> None:
     lost = [name for name in start.source.get("log", ()) if name not in data.options.log_reading()]
-    if start.source["min_rating"] not in (None, data.min_rating):
-        lost.append("min_rating")
+    earlier_weights, weights = start.source.get("log", {}).get("events", {}), data.options.events
+    if any(weights.get(event, weight) != weight for event, weight in earlier_weights.items()):
+        lost.append("events")
     for name, earlier in start.source["encoders"].items():
         encoder = data.modalities[name].encoder if name in data.modalities else None
         if encoder and encoder["name"] != earlier["name"]:
@@ -99,6 +105,26 @@ def _warn_of_lost_options(start: Run, data: Dataset) -> None:
         log.warning(
             "The earlier run's data was read with %s, which this job does not repeat",
             ", ".join(map(option, lost)),
+        )
+
+
+def _warn_of_blank_columns(start: Run, data: Dataset) -> None:
+    for name, column in data.catalogue.columns.items():
+        earlier = start.catalogue.columns.get(name)
+        if earlier is not None and earlier.values and not column.values:
+            log.warning(
+                "The kept column %r is now blank, so a filter on it will offer nothing", name
+            )
+
+
+def _warn_of_other_threshold(start: Run, data: Dataset) -> None:
+    if (earlier := start.source["min_rating"]) not in (None, data.min_rating):
+        log.warning(
+            "In the earlier run a rating of %g was the lowest like, and in this job %s. Check the "
+            "scale of the ratings, or pass %s.",
+            earlier,
+            "no rating is too low" if data.min_rating is None else f"it is {data.min_rating:g}",
+            option("min_rating", earlier),
         )
 
 
@@ -159,6 +185,8 @@ def check_against_start(start: Run, data: Dataset, *, replaces_a_run: bool) -> N
     _warn_of_respelt_ids("users", start.user_ids, data.user_ids)
     _warn_of_respelt_ids("items", start.item_ids, data.item_ids)
     _warn_of_lost_options(start, data)
+    _warn_of_other_threshold(start, data)
+    _warn_of_blank_columns(start, data)
     _warn_of_other_features(start, data, items)
     for change, is_grave in _changed_pairs(start, data, users, items):
         if is_grave and replaces_a_run:

@@ -356,11 +356,15 @@ def test_popularity_has_no_similar_items_and_no_reasons():
     assert rec.recommend(rec.user_ids[0], 2, explain=True).because == [[[], []]]
 
 
-def test_an_export_of_no_rows_warns(rec, tmp_path, warned):
+def test_an_export_of_no_rows_warns_and_replaces_no_file(rec, tmp_path, warned):
     rec.export(tmp_path / "some.csv")
     assert "no rows" not in warned()
     rec.export(tmp_path / "none.csv", allow=[])
     assert "none.csv has no rows" in warned()
+    before = (tmp_path / "some.csv").read_bytes()
+    with pytest.raises(ValueError, match="was not replaced"):
+        rec.export(tmp_path / "some.csv", allow=[], overwrite=True)
+    assert (tmp_path / "some.csv").read_bytes() == before
 
 
 def test_added_items_are_read_as_the_runs_own_were(shop_files, tmp_path, capsys):

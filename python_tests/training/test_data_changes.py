@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import mmrec_fast as mf
@@ -89,3 +90,31 @@ def test_reordered_features_are_named(warned):
     assert "other text features" not in warned()
     mf.fit("vbpr", data(items[::-1], vectors), start_from=first)
     assert "other text features" in warned()
+    assert "lost their" not in warned()
+    mf.fit("vbpr", data(items[20:], vectors[20:]), start_from=first)
+    assert "20 items have lost their text features" in warned()
+
+
+RATED = LOG.assign(rating=2 + LOG.index % 4, event=np.where(LOG.index % 3, "view", "purchase"))
+ITEMS = pd.DataFrame({"item": range(150), "brand": "acme"})
+READING = {"items": ITEMS, "keep_column": "brand", "events": {"view": 1, "purchase": 4}}
+
+
+@pytest.mark.parametrize(
+    ("log", "changes", "warning"),
+    [
+        (RATED, {"items": ITEMS.assign(brand="")}, "'brand' is now blank"),
+        (RATED, {"events": {"view": 1, "purchase": 2}}, "read with `events`"),
+        (
+            RATED.assign(rating=2 * RATED["rating"]),
+            {},
+            "3 was the lowest like, and in this job it is 5.5",
+        ),
+    ],
+)
+def test_another_reading_is_named(warned, log, changes, warning):
+    first = mf.fit("itemknn", mf.load_dataset(RATED, **READING))
+    mf.fit("itemknn", mf.load_dataset(RATED, **READING), start_from=first)
+    assert warning not in warned()
+    mf.fit("itemknn", mf.load_dataset(log, **READING | changes), start_from=first)
+    assert warning in warned()

@@ -112,9 +112,9 @@ class Reader:
         return Table(label, name, relation.columns, [str(kind) for kind in relation.types])
 
     def value(self, query: str, parameters: Any = None) -> Any:
-        """The first value of a query's first row, or None."""
-        row = self.db.execute(query, parameters).fetchone()
-        return row[0] if row else None
+        """The value that a query gives, or None if it gives no row."""
+        rows = self.db.execute(query, parameters).fetchall()  # a result left open blocks an export
+        return rows[0][0] if rows else None
 
     def distinct(self, table: Table, column: int) -> list[str]:
         query = f"SELECT DISTINCT {table.text(column)} AS cell FROM {table.relation} WHERE cell IS NOT NULL"
