@@ -68,11 +68,11 @@ def race(request, benchmark, device, case, contender):
             time.perf_counter() - started,
             SECONDS_PER_CASE[config.getoption("bench_scale")],
         )
-        if seconds < 1:
+        if seconds < 1 and budget:
             started = time.perf_counter()
             finished()
             seconds = time.perf_counter() - started
-        rounds = max(3, int(budget / seconds)) if seconds < LONG_SECONDS else 1
+        rounds = max(3, int(budget / seconds)) if budget and seconds < LONG_SECONDS else 1
         benchmark.group = f"{request.module.JOB}: {case}"
         benchmark.pedantic(lambda: finished() is None, rounds=rounds)
         results = config.stash.setdefault(RESULTS, {}).setdefault(

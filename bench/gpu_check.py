@@ -110,10 +110,11 @@ def main() -> bool:
                 [*PYTEST, "-m", "gpu", "--continue-on-collection-errors"],
                 TEST_SECONDS,
             )
-            passed = [*pool.map(sanitize, ["memcheck", "racecheck"]), tests.result()]
+            tools = ["memcheck"] if dry else ["memcheck", "racecheck"]
+            passed = [*pool.map(sanitize, tools), tests.result()]
 
         command = [sys.executable, "-m", "bench.step_kernels"]
-        command += ["--device", "cpu", "--size", "0.02"] if dry else []
+        command += ["smoothgcn", "--device", "cpu", "--size", "0.02"] if dry else []
         passed.append(step("step-kernels", command, PROFILE_SECONDS))
 
         table = out / "ratios.md"

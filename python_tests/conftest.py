@@ -14,6 +14,7 @@ from mmrec_fast.data.shop import generate_shop
 from mmrec_fast.recommender import run_format
 from python_tests.emulator.backend import EmulatedBackend
 from python_tests.emulator.build import build, build_avx512
+from python_tests.emulator.mutations import write_mutable_sources
 from python_tests.helpers import write_csv
 
 settings.register_profile(
@@ -25,6 +26,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Mirrors of the model hub may advise a timeout of years, but httpcore2 overflows past 24 days.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 0) > 24 * 60 * 60:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(24 * 60 * 60)
 torch.set_float32_matmul_precision("highest")  # some GPU images turn TF32 on
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -52,8 +56,10 @@ def emulator_cache(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def emulator(emulator_cache):
-    backend = EmulatedBackend(build(emulator_cache))
+def emulator(emulator_cache, tmp_path_factory):
+    sources = tmp_path_factory.mktemp("mutable") / "csrc"
+    write_mutable_sources(sources)
+    backend = EmulatedBackend(build(emulator_cache, sources))
     yield backend
     backend.close()
 

@@ -1,5 +1,7 @@
 """The `mmrec-fast` command. Commands import torch only once they run, so `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 import traceback
@@ -47,7 +49,10 @@ def _describe(error: Exception) -> str:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is this command's own
+        arguments = sys.argv[1:]
+        # Collecting torch's objects as Python ends would take a fifth of a short command's time.
+        atexit.register(gc.freeze)
     log = logging.getLogger("mmrec_fast")
     log.setLevel(logging.INFO if is_main_process() else logging.WARNING)
     log.addHandler(handler := logging.StreamHandler())

@@ -67,7 +67,8 @@ class Pictures:
         """Empty if the item has no picture."""
         if item >= len(self):
             return b""
-        return self.data.numpy()[slice(*self.bounds.numpy()[item : item + 2])].tobytes()
+        start, end = self.bounds[item : item + 2].tolist()
+        return self.data.numpy()[start:end].tobytes()
 
     def updated(self, files: Mapping[int, bytes]) -> "Pictures":
         count = max(len(self), 1 + max(files, default=-1))

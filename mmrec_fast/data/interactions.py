@@ -66,13 +66,11 @@ class Interactions:
         order = np.argsort(keys)
         same = np.diff(keys[order]) == 0
         repeated = np.flatnonzero(np.append(same, False) | np.append(False, same))
-        rows, values = (
-            order[repeated],
-            (self.weights, self.quantities, self.ratings, self.times, keys),
-        )
-        order[repeated] = rows[
-            np.lexsort([column[rows] for column in values if column is not None])
-        ]
+        rows = order[repeated]
+        columns = (self.weights, self.quantities, self.ratings, self.times, keys)
+        values: list[np.ndarray] = [column[rows] for column in columns if column is not None]
+        by_values = np.lexsort(values)
+        order[repeated] = rows[by_values]
         return self.take(order)
 
     def is_positive(self) -> np.ndarray:

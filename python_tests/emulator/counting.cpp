@@ -5,8 +5,8 @@
 // themselves.
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "device.h"
 
@@ -15,7 +15,7 @@ namespace {
 
 struct Buffer {
   size_t bytes;
-  std::unordered_map<unsigned, int> loads_by_thread = {};  // in the running block
+  std::vector<int> loads_by_thread = {};  // in the running block
   int most_loads = 0;
 };
 
@@ -29,6 +29,7 @@ void count_load(const void* from) {
   if (after == buffers.begin()) return;
   auto& [start, buffer] = *std::prev(after);
   if (address - start >= buffer.bytes) return;
+  buffer.loads_by_thread.resize(block_size.x);
   buffer.most_loads = std::max(buffer.most_loads, ++buffer.loads_by_thread[thread_index.x]);
 }
 

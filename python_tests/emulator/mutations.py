@@ -1,6 +1,7 @@
 """Faults to plant in the CUDA sources: each barrier left out, and some indices put off by one.
 
-All are compiled into one library, where `emulator::mutation` switches one of them on by its number.
+All are compiled into the emulated library, where `emulator::mutation` switches one of them on by its
+number. At 0, as in every other test, the kernels are the real ones.
 """
 
 import itertools

@@ -5,8 +5,7 @@ import torch
 
 from mmrec_fast._runtime import native
 from python_tests.emulator.backend import EmulatedBackend
-from python_tests.emulator.build import build
-from python_tests.emulator.mutations import MUTATIONS, write_mutable_sources
+from python_tests.emulator.mutations import MUTATIONS
 from python_tests.ops import test_bpr, test_gat, test_propagate, test_softmax, test_topk
 
 pytestmark = pytest.mark.emulated
@@ -48,30 +47,24 @@ CHECKS = {
 }
 
 
-@pytest.fixture(scope="module")
-def mutable_library(emulator_cache, tmp_path_factory):
-    sources = tmp_path_factory.mktemp("mutable") / "csrc"
-    write_mutable_sources(sources)
-    return build(emulator_cache, sources)
-
-
 @pytest.fixture
-def mutable_emulator(mutable_library, monkeypatch):
-    backend = EmulatedBackend(mutable_library)
+def own_emulator(emulator, monkeypatch):
+    """In a new process, which a broken kernel may leave in any state."""
+    backend = EmulatedBackend(emulator.library)
     monkeypatch.setitem(native.BACKENDS, "cpu", backend)
     yield backend
     backend.close()
 
 
 @pytest.mark.parametrize("check", dict.fromkeys(CHECKS.values()))
-def test_the_checks_pass_with_no_mutation(mutable_emulator, check):
+def test_the_checks_pass_with_no_mutation(own_emulator, check):
     check()
 
 
 @pytest.mark.parametrize("mutation", MUTATIONS, ids=str)
-def test_a_broken_kernel_is_caught(mutable_emulator, mutation):
+def test_a_broken_kernel_is_caught(own_emulator, mutation):
     check = CHECKS[mutation.file]
-    mutable_emulator.mutation = mutation.number
+    own_emulator.mutation = mutation.number
     with pytest.raises(AssertionError):
         check()
 

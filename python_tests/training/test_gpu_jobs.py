@@ -62,7 +62,8 @@ def test_each_model_as_one_rank(real_device, one_rank, shuffles_of_the_cpu, monk
         all_reduce(x, group=group)
 
     monkeypatch.setattr(dist, "all_reduce", noting)
-    for name in JOBS:
+    # On the CPU, test_distributed.py has all the jobs.
+    for name in JOBS if real_device.type == "cuda" else ("upgcn", "lightgcn wide", "crmman"):
         assert_trains_as_on_the_cpu(name, real_device.type, epochs=2)
     backend = "cpu:gloo,cuda:nccl" if real_device.type == "cuda" else "gloo"
     assert (real_device.type, backend) in sent

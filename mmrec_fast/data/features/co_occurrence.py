@@ -22,7 +22,8 @@ def _in_runs(items: np.ndarray, entities: np.ndarray) -> np.ndarray:
     common = np.flatnonzero(np.bincount(entities)[entities] > _LARGEST_EXACT)
     signatures = np.zeros(items.max() + 1, np.uint64)
     np.add.at(signatures, items[common], _scrambled(entities[common] + 1))
-    order = common[np.lexsort((items[common], signatures[items[common]], entities[common]))]
+    keys: list[np.ndarray] = [items[common], signatures[items[common]], entities[common]]
+    order = common[np.lexsort(keys)]
     starts = (np.arange(len(order)) % _RUN == 0) | (np.diff(entities[order], prepend=-1) != 0)
     cut = entities.copy()
     cut[order] = entities.max() + starts.cumsum()

@@ -129,7 +129,8 @@ def _probe_picture() -> Any:
     from PIL import Image
 
     y, x = np.mgrid[:256, :256] / 16
-    waves = np.stack([np.sin(x + np.sin(y)), np.cos(x * y / 16), np.sin(np.hypot(x - 8, y - 5))], 2)
+    channels = [np.sin(x + np.sin(y)), np.cos(x * y / 16), np.sin(np.hypot(x - 8, y - 5))]
+    waves = np.stack(channels, 2)
     return Image.fromarray((127 + 120 * waves).astype(np.uint8))
 
 
