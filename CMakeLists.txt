@@ -38,20 +38,23 @@ list(FILTER cpu_sources EXCLUDE REGEX "/(host|threads)\\.cpp$")
 
 # Call this for the plainest instruction set first. Where several of them instantiate one inline
 # function from outside their namespace, the linker keeps the first, which all of them can run.
-function(add_instruction_set name)
-  add_library(${name} OBJECT ${cpu_sources})
+function(add_instruction_set name sources)
+  add_library(${name} OBJECT ${sources})
   target_compile_definitions(${name} PRIVATE MMREC_ISA=${name})
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(_mmrec_fast PRIVATE ${name})
 endfunction()
 
-add_instruction_set(portable)
+add_instruction_set(portable "${cpu_sources}")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-  add_instruction_set(avx2 ${avx2})
-  add_instruction_set(avx512 ${avx512})
-  add_instruction_set(avx512_vnni ${avx512} -mavx512vnni)
+  add_instruction_set(avx2 "${cpu_sources}" ${avx2})
+  add_instruction_set(avx512 "${cpu_sources}" ${avx512})
+  # Only the kernels that multiply in int16 gain from VNNI. host.cpp takes the others from avx512.
+  set(int16_sources ${cpu_sources})
+  list(FILTER int16_sources INCLUDE REGEX "/(filter|shortlist|topk|knn|matmul|matmul_rounded)\\.cpp$")
+  add_instruction_set(avx512_vnni "${int16_sources}" ${avx512} -mavx512vnni)
   target_compile_definitions(_mmrec_fast PRIVATE MMREC_X86)
 endif()
 

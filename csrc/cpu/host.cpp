@@ -12,8 +12,19 @@ namespace avx512 {
 extern const Kernels kKernels;
 }
 namespace avx512_vnni {
-extern const Kernels kKernels;
+void topk(const Context& context, const Search& search);
+void knn(const Context& context, const Search& search);
+void matmul(const Context& context, const Matmul& job);
+}  // namespace avx512_vnni
+
+#ifdef MMREC_X86
+static Kernels with_vnni(Kernels kernels) {
+  kernels.topk = avx512_vnni::topk;
+  kernels.knn = avx512_vnni::knn;
+  kernels.matmul = avx512_vnni::matmul;
+  return kernels;
 }
+#endif
 
 std::vector<std::pair<std::string, const Kernels*>> cpu_kernels() {
   std::vector<std::pair<std::string, const Kernels*>> found = {{"portable", &portable::kKernels}};
@@ -26,7 +37,8 @@ std::vector<std::pair<std::string, const Kernels*>> cpu_kernels() {
   }
   found.emplace_back("avx512", &avx512::kKernels);
   if (__builtin_cpu_supports("avx512vnni")) {
-    found.emplace_back("avx512_vnni", &avx512_vnni::kKernels);
+    static const Kernels kVnniKernels = with_vnni(avx512::kKernels);
+    found.emplace_back("avx512_vnni", &kVnniKernels);
   }
 #endif
   return found;

@@ -6,8 +6,10 @@
 
 #include "common/views.h"
 
-#ifdef __SSE2__
+#if defined(__AVX2__) || defined(__AVX512F__)
 #include <immintrin.h>
+#elif defined(__SSE2__)
+#include <emmintrin.h>
 #endif
 
 #define MMREC_INLINE inline __attribute__((always_inline))
