@@ -71,6 +71,7 @@ def _loader(
     event: o.Event = None,
     weight_column: o.WeightColumn = None,
     quantity_column: o.QuantityColumn = None,
+    returned_column: o.ReturnedColumn = None,
     item_separator: o.ItemSeparator = None,
     date_format: o.DateFormat = None,
     encoding: o.Encoding = "utf-8",

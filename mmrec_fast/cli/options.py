@@ -64,6 +64,9 @@ Event = Annotated[
 ]
 WeightColumn = Annotated[str | None, text("The log's column of how much each row counts.")]
 QuantityColumn = Annotated[str | None, text("The log's quantity column, or none.")]
+ReturnedColumn = Annotated[
+    str | None, text("The log's column that marks a purchase as returned, or none.")
+]
 ItemSeparator = Annotated[str | None, text("Between several items in one cell, or none.", "TEXT")]
 MinRating = Annotated[
     float | None, Option(help="The lowest rating that is a like. [default: the scale's middle]")

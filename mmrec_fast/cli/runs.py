@@ -206,6 +206,7 @@ def evaluate(
     event: o.Event = None,
     weight_column: o.WeightColumn = None,
     quantity_column: o.QuantityColumn = None,
+    returned_column: o.ReturnedColumn = None,
     item_separator: o.ItemSeparator = None,
     min_rating: o.MinRating = None,
     encoding: o.Encoding = "utf-8",

@@ -43,23 +43,19 @@ def _stray_rating(ratings: np.ndarray) -> float | None:
     return None
 
 
-def _code_for_no_rating(ratings: np.ndarray) -> int | None:
-    """-1 below a scale of 5 or more, or 0 if it is more common than all the other low ratings together."""
-    if not len(ratings) or not 5 <= ratings.max() <= 100:
-        return None
-    if ratings.min() == -1 and (ratings < 0).sum() > 2:
-        return -1
-    zeros, low = (ratings == 0).sum(), (ratings < scale_middle(ratings)).sum()
-    has_levels = len(np.unique(ratings[:: 1 + len(ratings) // 10_000])) > 2
-    return 0 if ratings.min() == 0 and has_levels and zeros > max(_FEWEST_ZEROS, low / 2) else None
-
-
-def require_no_code_for_no_rating(ratings: np.ndarray) -> None:
-    if (unrated := _code_for_no_rating(ratings)) is not None:
+def require_no_code_for_no_rating(ratings: np.ndarray, otherwise: str) -> None:
+    """Refuses -1 below a scale of 5 or more, and 0 if it outnumbers the other low ratings. `otherwise`
+    says what to do if it is a rating after all."""
+    if not len(ratings) or ratings.max() < 5:
+        return
+    lowest, middle = ratings.min(), scale_middle(ratings)
+    count, low = (ratings == lowest).sum(), (ratings < middle).sum()
+    has_levels = len(np.unique(ratings[:: 1 + len(ratings) // 10_000])) > 3
+    is_odd_zero = lowest == 0 < middle and has_levels and count > max(_FEWEST_ZEROS, low / 2)
+    if is_odd_zero or (lowest == -1 and (ratings < 0).sum() > 2):
         raise ValueError(
-            f"the ratings go from {unrated} to {ratings.max():g}, so {unrated} may stand for no rating. "
-            f"Leave those cells blank, give the lowest rating that is a like with {option('min_rating')}, "
-            f"or pass {option('rating_column', 'none')} if they are no ratings."
+            f"the ratings go from {lowest:g} to {ratings.max():g}, so {lowest:g} may stand for no "
+            f"rating. If it does, leave those cells blank. If it is a low rating, {otherwise}."
         )
 
 
@@ -80,7 +76,11 @@ def like_threshold(rows: Interactions, options: DataOptions) -> float:
             f"pass {option('rating_column', column)}. If it holds something else, such as quantities, "
             f"pass {option('rating_column', 'none')}."
         )
-    require_no_code_for_no_rating(ratings)
+    require_no_code_for_no_rating(
+        ratings,
+        f"give the lowest rating that is a like with {option('min_rating')}. To ignore the "
+        f"ratings, pass {option('rating_column', 'none')}",
+    )
     stray = _stray_rating(ratings)
     if stray is None and middle > 5 and (ratings >= middle).mean() < 0.02:
         stray = float(ratings.max())

@@ -30,6 +30,7 @@ class DataOptions:
     split_column: str | None = None
     event_column: str | None = None
     quantity_column: str | None = None
+    returned_column: str | None = None
     weight_column: str | None = None  # never found by its name
     events: Mapping[str, float] = field(default_factory=dict)  # the weight of each kind of event
     item_separator: str | None = (

@@ -138,7 +138,9 @@ def _rating_splits(pairs: Pairs, options: DataOptions) -> dict[str, Any]:
     elif are_labels(ratings[rated]):
         likes = ratings > 0
     else:
-        require_no_code_for_no_rating(ratings[rated])
+        if options.rating_column is None:
+            advice = f"name the column with {option('rating_column')}"
+            require_no_code_for_no_rating(ratings[rated], advice)
         users = len(pairs.rows.user_ids)
         sums = np.bincount(pairs.users[train], ratings[train], users)
         counts = np.bincount(pairs.users[train], minlength=users)

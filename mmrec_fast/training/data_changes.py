@@ -9,6 +9,7 @@ from torch import Tensor
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.interactions import SPLIT_NAMES
+from mmrec_fast.data.io import columns
 from mmrec_fast.data.splits import is_among
 from mmrec_fast.recommender.run import Run
 from mmrec_fast.recommender.scoring import numbers_of, numbers_or_minus_one
@@ -20,6 +21,7 @@ _FEWEST_CASES = 10  # for their share to mean something
 _RESPELT_SHARE = 0.1  # of the new IDs; short IDs in mixed case look alike by chance
 _COMPARED_ITEMS = 1000
 _LEAST_COSINE = 0.5
+_NOUNS = {"returned": "returns"}
 
 
 def _new_numbers(earlier_ids: list[str], ids: list[str]) -> Tensor:
@@ -90,7 +92,10 @@ def _warn_of_other_features(start: Run, data: Dataset, items: Tensor) -> None:
 
 def _warn_of_lost_options(start: Run, data: Dataset) -> None:
     lost = [name for name in start.source.get("log", ()) if name not in data.options.log_reading()]
-    earlier_weights, weights = start.source.get("log", {}).get("events", {}), data.options.events
+    earlier_weights, weights = (
+        {columns.key(event): weight for event, weight in events.items()}
+        for events in (start.source.get("log", {}).get("events", {}), data.options.events)
+    )
     if any(weights.get(event, weight) != weight for event, weight in earlier_weights.items()):
         lost.append("events")
     for name, earlier in start.source["encoders"].items():
@@ -118,7 +123,8 @@ def _warn_of_blank_columns(start: Run, data: Dataset) -> None:
 
 
 def _warn_of_other_threshold(start: Run, data: Dataset) -> None:
-    if (earlier := start.source["min_rating"]) not in (None, data.min_rating):
+    has_ratings = data.interactions is not None and data.interactions.ratings is not None
+    if has_ratings and (earlier := start.source["min_rating"]) not in (None, data.min_rating):
         log.warning(
             "In the earlier run a rating of %g was the lowest like, and in this job %s. Check the "
             "scale of the ratings, or pass %s.",
@@ -132,7 +138,7 @@ def _lost_column(start: Run, data: Dataset) -> str | None:
     """The role of a column that tells likes from other rows, if it is gone and no flag rules it out."""
     if data.interactions is None:
         return None
-    for role in ("rating", "event", "quantity"):
+    for role in ("rating", "event", "quantity", "returned"):
         is_gone = role in start.source.get("roles", ()) and role not in data.interactions.roles
         if is_gone and getattr(data.options, f"{role}_column") != "none":
             return role
@@ -162,8 +168,8 @@ def _changed_pairs(
         )
     if role := _lost_column(start, data):
         yield (
-            f"The earlier run's log had a column for the {role}, and this one has none, or a blank one. "
-            f"To do without it, pass {option(f'{role}_column', 'none')}.",
+            f"The earlier run's log had a column for the {_NOUNS.get(role, role)}, and this one has "
+            f"none, or a blank one. To do without it, pass {option(f'{role}_column', 'none')}.",
             start.splits["seen"].shape[1] > 0,
         )
     has_new_threshold = data.options.min_rating not in (None, start.source["min_rating"])

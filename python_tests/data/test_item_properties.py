@@ -77,6 +77,12 @@ def test_labels_are_no_averages():
     assert len(likes(mf.load_dataset(log))) == log["label"].sum()
 
 
+def test_one_gift_is_no_flag_for_the_stock():
+    log = joined_log(users=200)
+    log["quantity"] = (log["item"] != 3).astype(int)
+    assert len(likes(mf.load_dataset(log))) == log["quantity"].sum()
+
+
 def test_a_voucher_that_is_always_negative_is_no_stock():
     log = joined_log(users=200)
     log["quantity"] = np.select([log["item"] < 3, log["item"] == 3], [-1, 0], 1)

@@ -59,6 +59,13 @@ def test_a_damaged_log_replaces_no_run(night, tmp_path, damaged, cause):
     assert (status, cause in errors) == (0, True)
 
 
+def test_a_lost_column_of_returns_replaces_no_run(night):
+    assert night(LOG.assign(returned=LOG.index % 5 == 0))[0] == 0
+    status, errors = night(LOG)
+    assert (status, "a column for the returns" in errors) == (1, True)
+    assert night(LOG, "--returned-column", "none")[0] == 0
+
+
 def test_ids_that_were_stored_with_decimals_are_not_lost(warned):
     first = mf.fit("itemknn", LOG).run
     stored = replace(first, item_ids=[f"{item}.0" for item in first.item_ids])

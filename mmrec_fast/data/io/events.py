@@ -113,7 +113,6 @@ def weigh_rows(
             f"{label}: the events have weights, but no column. Name it with {option('event_column')}."
         )
     weight = f"coalesce({WEIGHT}, 1)" if "weight" in roles else "1"
-    bought = f"CASE WHEN is_undone THEN 0 ELSE coalesce({QUANTITY}, 'nan') END"
     values, is_void = {}, "false"
     if "event" in roles:
         weights = _event_weights(reader, label, options)
@@ -132,8 +131,7 @@ def weigh_rows(
             _warn_of_doubtful_statuses(reader, factor, is_void, event_heading)
         weight = f"(CASE WHEN {factor} < 0 THEN -1 ELSE {factor} * {weight} END)"
     elif "weight" not in roles:
-        has_quantities = "quantity" in roles or reader.value("SELECT bool_or(is_undone) FROM log")
-        return {"quantities": f"({bought})::FLOAT"} if has_quantities else {}
+        return {"quantities": f"coalesce({QUANTITY}, 'nan')"} if "quantity" in roles else {}
 
     total = reader.value("SELECT count(*) FROM log")
     dropped = reader.value(f"DELETE FROM log WHERE {weight} = 0")
@@ -145,5 +143,5 @@ def weigh_rows(
     # A return of no stated quantity returns everything.
     returned = f"-abs(coalesce(nullif({QUANTITY}, 0), 'inf'))"
     values["quantities"] = f"""(CASE WHEN {is_void} THEN 0 WHEN {weight} < 0 THEN {returned}
-        ELSE {bought} END)::FLOAT"""
+        ELSE coalesce({QUANTITY}, 'nan') END)::FLOAT"""
     return values | ({"weights": f"{weight}::FLOAT"} if options.events or "weight" in roles else {})

@@ -18,6 +18,7 @@ from mmrec_fast.data.options import DataOptions
 
 # If chance would have made this many rows differ from their item's, it is no chance that none does.
 _LEAST_EXPECTED_DIFFERENCES = 20
+_FEWEST_SOLD_OUT = 3  # fewer items of quantity 0 are more likely gifts
 
 
 def _is_item_property(rows: Interactions, values: np.ndarray, evidence: np.ndarray) -> bool:
@@ -44,7 +45,9 @@ def _is_stock(rows: Interactions, quantities: np.ndarray) -> bool:
     # unless the column could be a flag for "in stock".
     is_flag = (quantities == 0) | (quantities == 1)
     could_be_flags = (is_flag | np.isnan(quantities)).all()
-    return _is_item_property(rows, quantities, is_flag if could_be_flags else quantities > 0)
+    if could_be_flags and len(np.unique(rows.items[quantities == 0])) >= _FEWEST_SOLD_OUT:
+        return _is_item_property(rows, quantities, is_flag)
+    return _is_item_property(rows, quantities, quantities > 0)
 
 
 def _ratings_matter(rows: Interactions, options: DataOptions) -> bool:

@@ -18,6 +18,7 @@ from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
 from mmrec_fast.data.io.item_properties import require_no_item_properties
 from mmrec_fast.data.io.log_rows import gather_rows
 from mmrec_fast.data.io.overlaps import drop_overlaps
+from mmrec_fast.data.io.returned_columns import share_between_copies, with_return_rows
 from mmrec_fast.data.io.roles import with_earlier_columns
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
@@ -149,6 +150,11 @@ def read_interactions(
     event_heading = table.names[roles["event"]] if "event" in roles else ""
     filled = [role for role in columns.ROLES if reader.value(f'SELECT count("{role}") FROM log')]
     values = _value_columns(reader, filled, event_heading, label, options)
+    if reader.value("SELECT bool_or(came_back) FROM log"):
+        filled.append("returned")
+        values["came_back"] = "coalesce(came_back, false)"
+        if len(sources) > 1:
+            share_between_copies(reader)
     if len(sources) > 1 and "times" in values:
         drop_overlaps(reader, values["times"], _RATING)
     if "quantity" in filled:
@@ -162,6 +168,7 @@ def read_interactions(
     ).fetchnumpy()
     db.execute("DROP TABLE log")
     written_quantities = arrays.pop("written_quantities", None)
+    came_back = arrays.pop("came_back", None)
 
     for role, ids in (("user", user_ids), ("item", item_ids)):
         if not (table.has_header or getattr(options, f"{role}_column") or earlier):
@@ -202,4 +209,4 @@ def read_interactions(
     headings = {role: table.names[column] for role, column in roles.items()}
     named = with_earlier_columns(options, earlier, table)
     require_no_item_properties(rows, written_quantities, headings, named, label)
-    return rows
+    return rows if came_back is None else with_return_rows(rows, came_back, named, label)

@@ -11,7 +11,7 @@ from mmrec_fast.data.interactions import report_dropped
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.numbers import plain_numbers
-from mmrec_fast.data.io.returned_columns import returned_columns, undone_condition
+from mmrec_fast.data.io.returned_columns import came_back_condition, returned_columns
 from mmrec_fast.data.io.roles import find_roles, with_earlier_columns
 from mmrec_fast.data.io.shopify import is_order_export, with_shared_cells
 from mmrec_fast.data.io.sources import Source
@@ -100,16 +100,17 @@ def _append_rows(
     inserted = values | {
         role: _without_decimals(values[role]) for role in ("user", "item", "order_id")
     }
-    is_undone = undone_condition(reader, table, returned, cells["quantity"])
+    came_back = came_back_condition(reader, table, returned, cells["quantity"])
     kept = reader.value(
-        f"""INSERT INTO log SELECT {", ".join(inserted.values())}, is_undone, $part
-        FROM (SELECT {as_roles}, {order} AS order_id, {is_undone} AS is_undone FROM {table.relation})
+        f"""INSERT INTO log SELECT {", ".join(inserted.values())}, came_back, $part
+        FROM (SELECT {as_roles}, {order} AS order_id, {came_back} AS came_back FROM {table.relation})
         WHERE {values["user"]} IS NOT NULL AND {values["item"]} IS NOT NULL
             AND ("user" <> $user OR item <> $item) AND NOT (prefix("user", '---') AND prefix(item, '---'))""",
         headings | {"part": part},
     )
     total = filled + len(table.ragged)
-    found = ", ".join(f"{role} = {quoted(table.names[column])}" for role, column in roles.items())
+    read = [*roles.items(), *(("returned", column) for column in returned)]
+    found = ", ".join(f"{role} = {quoted(table.names[column])}" for role, column in read)
     log.info("Read %s rows from %s: %s", f"{total:,}", table.label, found)
     report_dropped(len(table.ragged), f"rows without {len(table.names)} cells", of=total)
     report_dropped(
@@ -129,7 +130,7 @@ def gather_rows(
     """Makes the table `log`, with a column for each role. It returns the first file's table and roles,
     which files with the same columns follow."""
     texts = ", ".join(f"{quoted(role)} VARCHAR" for role in columns.ROLES)
-    reader.db.execute(f"CREATE TABLE log ({texts}, order_id VARCHAR, is_undone BOOL, part INT)")
+    reader.db.execute(f"CREATE TABLE log ({texts}, order_id VARCHAR, came_back BOOL, part INT)")
     expected = [options.user_column, options.item_column, *columns.LOG_NAMES]
     expected += [earlier.get("user_column"), earlier.get("item_column")]
     first = None
@@ -139,7 +140,7 @@ def gather_rows(
         named = with_earlier_columns(options, earlier, table)
         is_alike = first is not None and table.names == first[0].names
         roles = first[1] if first and is_alike else find_roles(reader, table, named, item_table)
-        returned = [] if named.quantity_column == "none" else returned_columns(reader, table, roles)
+        returned = returned_columns(reader, table, roles, named)
         used = {*roles.values(), *returned, _order_column(table, roles, is_part=len(sources) > 1)}
         unused = [name for column, name in enumerate(table.names) if column not in used]
         if unused and not is_alike:

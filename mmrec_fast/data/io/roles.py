@@ -166,7 +166,7 @@ def with_earlier_columns(
 ) -> DataOptions:
     """With the columns that were named for an earlier log, where the table has them too."""
     named: dict[str, Any] = {}
-    for keyword in (f"{role}_column" for role in columns.ROLES):
+    for keyword in (f"{role}_column" for role in (*columns.ROLES, "returned")):
         name = earlier.get(keyword)
         is_usable = name is not None and (
             name == "none" or columns.find(table.names, [name]) is not None
