@@ -43,16 +43,22 @@ def _stray_rating(ratings: np.ndarray) -> float | None:
     return None
 
 
+def _has_too_many_zeros(ratings: np.ndarray) -> bool:
+    """Whether 0 outnumbers the other low ratings, on a scale that has more than three levels."""
+    middle, zeros = scale_middle(ratings), (ratings == 0).sum()
+    if middle <= 0 or zeros <= max(_FEWEST_ZEROS, (ratings < middle).sum() / 2):
+        return False
+    sample = ratings[:: 1 + len(ratings) // 10_000]
+    return len(np.unique(sample)) > 3
+
+
 def require_no_code_for_no_rating(ratings: np.ndarray, otherwise: str) -> None:
     """Refuses -1 below a scale of 5 or more, and 0 if it outnumbers the other low ratings. `otherwise`
     says what to do if it is a rating after all."""
     if not len(ratings) or ratings.max() < 5:
         return
-    lowest, middle = ratings.min(), scale_middle(ratings)
-    count, low = (ratings == lowest).sum(), (ratings < middle).sum()
-    has_levels = len(np.unique(ratings[:: 1 + len(ratings) // 10_000])) > 3
-    is_odd_zero = lowest == 0 < middle and has_levels and count > max(_FEWEST_ZEROS, low / 2)
-    if is_odd_zero or (lowest == -1 and (ratings < 0).sum() > 2):
+    lowest = ratings.min()
+    if (lowest == 0 and _has_too_many_zeros(ratings)) or (lowest == -1 and (ratings < 0).sum() > 2):
         raise ValueError(
             f"the ratings go from {lowest:g} to {ratings.max():g}, so {lowest:g} may stand for no "
             f"rating. If it does, leave those cells blank. If it is a low rating, {otherwise}."

@@ -18,7 +18,7 @@ from mmrec_fast.data.io.events import QUANTITY, WEIGHT, weigh_rows
 from mmrec_fast.data.io.item_properties import require_no_item_properties
 from mmrec_fast.data.io.log_rows import gather_rows
 from mmrec_fast.data.io.overlaps import drop_overlaps
-from mmrec_fast.data.io.returned_columns import share_between_copies, with_return_rows
+from mmrec_fast.data.io.returned_columns import mark_copies_as_returned, with_return_rows
 from mmrec_fast.data.io.roles import with_earlier_columns
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
@@ -154,7 +154,7 @@ def read_interactions(
         filled.append("returned")
         values["came_back"] = "coalesce(came_back, false)"
         if len(sources) > 1:
-            share_between_copies(reader)
+            mark_copies_as_returned(reader)
     if len(sources) > 1 and "times" in values:
         drop_overlaps(reader, values["times"], _RATING)
     if "quantity" in filled:

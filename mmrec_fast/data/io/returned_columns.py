@@ -65,7 +65,7 @@ def came_back_condition(reader: Reader, table: Table, returned: list[int], quant
     return f"coalesce({' OR '.join(conditions)}, false)"
 
 
-def share_between_copies(reader: Reader) -> None:
+def mark_copies_as_returned(reader: Reader) -> None:
     """Where exports overlap, only the later one knows that a purchase has come back since."""
     reader.db.execute(
         """UPDATE log SET came_back = true FROM (FROM log WHERE came_back) AS other
