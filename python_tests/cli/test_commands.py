@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -186,6 +187,19 @@ def test_a_stopped_process_resumes_to_the_same_bits(
     assert "Resuming after" in run(capsys, *command[3:])[2]
     run(capsys, *train, "--out", tmp_path / "whole")
     assert_same_bits(mf.load(tmp_path / "stopped"), mf.load(tmp_path / "whole"))
+
+
+def test_a_terminated_command_leaves_no_copy_of_the_log(tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    command = [sys.executable, "-m", "mmrec_fast", "train", "-", "--out", tmp_path / "run"]
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
+        process.stdin.write(b"user,item\n" + b"a,b\n" * 100_000)  # more than a pipe holds
+        process.stdin.flush()
+        assert any(temporary.iterdir())
+        process.terminate()
+        assert process.wait(60) == -signal.SIGTERM
+    assert not any(temporary.iterdir())
 
 
 def test_add_items_reads_the_columns_that_training_named(capsys, tmp_path):

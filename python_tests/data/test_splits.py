@@ -199,6 +199,20 @@ def test_a_row_of_totals_raises_no_doubt(tmp_path):
     assert mf.load_dataset(log).counts["train"] == 1
 
 
+@pytest.mark.parametrize(
+    ("last", "is_kept"),
+    [
+        ("Total,6,24", False),
+        ("Grand total:,Total,24.0", False),
+        ("Total,4,9", True),  # its name alone says so
+        ("d,6,24", True),  # and here its numbers alone
+    ],
+)
+def test_a_row_that_sums_the_ids_is_no_interaction(tmp_path, last, is_kept):
+    log = write(tmp_path / "a.csv", ["note,user,item", "a,1,7", "b,2,8", "c,3,", "e,,9", last])
+    assert len(mf.load_dataset(log).interactions) == 2 + is_kept
+
+
 def test_each_file_has_marks_of_its_own(tmp_path):
     first = write(tmp_path / "a.csv", ["user,item,quantity", "1,a,1.125"])
     second = write(tmp_path / "b.csv", ["user;item;quantity", "1;b;2,5"])

@@ -6,7 +6,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection, Error
 
 from mmrec_fast._runtime.spelling import option
-from mmrec_fast.data.io.tables import quoted
+from mmrec_fast.data.io.tables import as_number, quoted
 
 _CLOCKS = (
     "",
@@ -33,7 +33,7 @@ _NAMED = (
 _DAY_FIRST = ("%d/%m/%y", "%d/%m/%Y", "%d-%m-%y", "%d-%m-%Y", "%d.%m.%y", "%d.%m.%Y", "%d. %m. %Y")
 _MONTH_FIRST = ("%m/%d/%y", "%m/%d/%Y", "%m-%d-%y", "%m-%d-%Y")
 
-_NUMBER = "try_cast(replace(time, ',', '.') AS DOUBLE)"
+_NUMBER = as_number("time")
 _DIGITS = r"regexp_replace(time, '\.0+$', '')"  # beside a blank, pandas writes 311224 as 311224.0
 # DuckDB's cast wants seconds before an offset, and no space.
 _TIDIED = r"""regexp_replace(

@@ -21,12 +21,12 @@ from mmrec_fast.data.io.overlaps import drop_overlaps
 from mmrec_fast.data.io.returned_columns import mark_copies_as_returned, with_return_rows
 from mmrec_fast.data.io.roles import with_earlier_columns
 from mmrec_fast.data.io.sources import Source
-from mmrec_fast.data.io.tables import Reader, Table, quoted, text_array
+from mmrec_fast.data.io.tables import Reader, Table, as_number, quoted, text_array
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
 
-_RATING = """coalesce(try_cast(rating AS FLOAT), try_cast(replace(rating, ',', '.') AS FLOAT),
+_RATING = f"""coalesce(try_cast(rating AS FLOAT), {as_number("rating", "FLOAT")},
     CASE lower(rating) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END)"""
 _SPLIT = (
     "CASE lower(split) "

@@ -9,7 +9,7 @@ import numpy as np
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.interactions import Interactions
 from mmrec_fast.data.io import columns
-from mmrec_fast.data.io.tables import Reader, Table
+from mmrec_fast.data.io.tables import Reader, Table, as_number
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ _MOST_RETURNED, _FEWEST_ROWS = 0.5, 20
 
 def _number(table: Table, column: int) -> str:
     """SQL for the size of a cell's number, which is 0 if it has none."""
-    number = f"abs(try_cast(replace({table.text(column)}, ',', '.') AS DOUBLE))"
+    number = f"abs({as_number(table.text(column))})"
     return f"if(isfinite({number}), {number}, 0)"
 
 

@@ -10,7 +10,7 @@ from mmrec_fast.data.ids import canonical_id
 from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.dates import LIKE_A_DATE, date_reading, has_falls
 from mmrec_fast.data.io.items import item_ids_in
-from mmrec_fast.data.io.tables import Reader, Table, quoted
+from mmrec_fast.data.io.tables import Reader, Table, as_number, quoted
 from mmrec_fast.data.options import DataOptions
 
 _DATE_WORD = re.compile(r"time|date|epoch|unix|[\W_](ts|at)$", re.IGNORECASE)
@@ -78,7 +78,7 @@ def _share(reader: Reader, table: Table, column: int, condition: str, rows: int 
     """Of a column's first filled cells, the share that meet a condition on `cell` or its `number`."""
     share = reader.value(
         f"""SELECT avg((({condition}) IS TRUE)::INT) FROM (
-            SELECT {table.text(column)} AS cell, try_cast(replace(cell, ',', '.') AS DOUBLE) AS number
+            SELECT {table.text(column)} AS cell, {as_number("cell")} AS number
             FROM {table.relation} WHERE cell IS NOT NULL LIMIT {rows})"""
     )
     return share or 0.0

@@ -39,6 +39,11 @@ def unless_null(cell: str, nulls: Sequence[str] = NULLS) -> str:
     return f"CASE WHEN {is_null} THEN NULL ELSE {cell} END"
 
 
+def as_number(cell: str, kind: str = "DOUBLE") -> str:
+    """SQL for a cell of text as a number, with a point or a comma for decimals, or else NULL."""
+    return f"try_cast(replace({cell}, ',', '.') AS {kind})"
+
+
 def literal(path: Path) -> str:
     """For DuckDB, which would take some paths for patterns or addresses."""
     return glob.escape(str(path.resolve()))
