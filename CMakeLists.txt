@@ -32,6 +32,8 @@ endforeach()
 file(CONFIGURE OUTPUT source_hashes.inc CONTENT "${source_hashes}")
 
 pybind11_add_module(_mmrec_fast csrc/bindings.cpp csrc/cpu/host.cpp csrc/cpu/threads.cpp)
+# It only passes arguments on, and takes twice as long to compile at -O3.
+set_source_files_properties(csrc/bindings.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 list(FILTER cpu_sources EXCLUDE REGEX "/(host|threads)\\.cpp$")

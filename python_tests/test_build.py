@@ -15,7 +15,7 @@ def machine(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(nvcc, "wheel_nvcc", lambda: None)
 
-    def set_up(option="auto", driver=True, release=None, rejects_host=False):
+    def set_up(option="auto", driver=True, release=None, rejects_host=False, newer_codes=""):
         monkeypatch.setenv("MMREC_FAST_CUDA", option)
         monkeypatch.setattr(nvcc, "has_driver", lambda: driver)
         if release is None:
@@ -23,7 +23,7 @@ def machine(tmp_path, monkeypatch):
         (script := tmp_path / "nvcc").write_text(f"""#!/bin/sh
 case "$*" in
   --version) echo "Cuda compilation tools, release {release}, V{release}.1" ;;
-  --list-gpu-code) echo sm_75 sm_80 sm_86 sm_90 ;;
+  --list-gpu-code) echo sm_75 sm_80 sm_86 sm_90 {newer_codes} ;;
   *"-ccbin g++-12"*) ;;
   *) echo "{REJECTION}" >&2; exit {int(rejects_host)} ;;
 esac
@@ -72,6 +72,11 @@ def test_another_host_compiler_is_the_cure_and_old_toolkits_skip_blackwell(machi
     machine(release="12.4", rejects_host=True)
     monkeypatch.setenv("CUDAHOSTCXX", "g++-12")
     assert nvcc.usable_nvcc().architectures() == "75-real;80-real;90"
+
+
+def test_a_new_toolkit_builds_for_blackwell_too(machine):
+    machine(release="13.0", newer_codes="sm_100 sm_110 sm_120")
+    assert nvcc.usable_nvcc().architectures() == "75-real;80-real;90;100-real;120-real"
 
 
 def test_the_wheels_compiler_is_found_only_where_it_is(tmp_path, monkeypatch):

@@ -46,7 +46,7 @@ def build(cache, csrc=CSRC, instrument=SANITIZE):
 
 def build_avx512(cache):
     """The path of an extension whose "portable" kernels are the AVX-512 ones, in plain code."""
-    flags = ["-O1", "-D__AVX512F__", "-DMMREC_ISA=portable"]
+    flags = ["-Og", "-D__AVX512F__", "-DMMREC_ISA=portable"]
     units = dict.fromkeys(sorted(CSRC.glob("cpu/*.cpp")), flags)
     units[CSRC / "bindings.cpp"] = ["-O0", "-fvisibility=hidden"]
     return _extension(cache, units, [HERE / "avx512", CSRC], ["-ldl"])

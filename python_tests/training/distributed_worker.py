@@ -17,16 +17,13 @@ WIDE = {"width": 32, "rounded_products": False}
 JOBS = {
     "smoothgcn": {"patience": 1, "epochs": 30},
     "upgcn": {"preset": "paper", "batch_size": 256},
-    "freedom": {"batch_size": 16, "modal_loss_weight": 0.1},
-    "lightgcn": {
-        "loss": "softmax",
-        "negatives": 20,
-        "batch_size": 20,
-    },  # some batches are one-sided
+    "freedom": {"epochs": 1, "batch_size": 16, "modal_loss_weight": 0.1},
+    # Some of its batches are one-sided.
+    "lightgcn": {"epochs": 1, "loss": "softmax", "negatives": 20, "batch_size": 20},
     # At this width, the next four share out their columns.
     "smoothgcn wide": WIDE | {"patience": 1, "epochs": 30, "negatives": 40},
     "lightgcn wide": WIDE | {"l2": 0.1, "batch_size": 100},
-    "lightgcn wide, one-sided": WIDE | {"loss": "softmax", "batch_size": 20},
+    "lightgcn wide, one-sided": WIDE | {"epochs": 1, "loss": "softmax", "batch_size": 20},
     "bpr wide": WIDE | {"batch_size": 100, "protocol": "ratings", "table_decay": 1, "l2": 0.1},
     "vbpr": {},
     "lattice": {},

@@ -115,7 +115,7 @@ def test_sorted_loads_are_dealt_evenly():
 def test_when_one_is_killed_the_other_says_so_and_the_job_resumes(
     shop_files, tmp_path, victim, resumed_by, width
 ):
-    settings = {"width": width, "epochs": 8, "patience": 8, "table_decay": 1}
+    settings = {"width": width, "epochs": 8, "patience": 8, "table_decay": 1, "batch_size": 512}
     command = ["-m", "mmrec_fast", "train", shop_files / "orders.csv", "--out", tmp_path / "run"]
     command += ["--device", "cpu", *(f"--set={name}={value}" for name, value in settings.items())]
     place = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}

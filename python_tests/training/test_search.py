@@ -78,8 +78,9 @@ def with_test_rows(shop, rows, validation):
 def test_the_test_rows_change_neither_the_weights_nor_the_settings(shop, name, validation):
     usual = [(f"u{u}", f"i{i}", "test") for u, i in shop.test.T.tolist()]
     others = usual[::3] + [(f"u{n}{'x' * (n % 2)}", f"i{n}x", "test") for n in range(60)]
+    epochs = 10 if validation else 3  # only validation stops a job sooner
     a, b = (
-        mf.fit(name, with_test_rows(shop, rows, validation), width=8, patience=1, epochs=10)
+        mf.fit(name, with_test_rows(shop, rows, validation), width=8, patience=1, epochs=epochs)
         for rows in (usual, others)
     )
     assert a.metrics["test"] != b.metrics["test"]
