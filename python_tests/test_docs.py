@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import mmrec_fast as mf
+from mmrec_fast.models import ranker_settings
 from python_tests.cli.test_commands import run
 from python_tests.helpers import write_csv
 
@@ -19,6 +20,7 @@ NOT_RUN = re.compile(r"--text|texts=|products\.csv|new_vectors|DATA|\$P|^serve "
 @pytest.fixture
 def readers_folder(shop, tmp_path, monkeypatch):
     """The files that the pages speak of, in small."""
+    monkeypatch.setattr(ranker_settings, "_SOFTMAX_STEPS", 4)  # for quick epochs
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     splits = enumerate((shop.train, shop.valid, shop.test))

@@ -159,7 +159,7 @@ def test_a_stopped_process_resumes_to_the_same_bits(
         "--set",
         "patience=12",
         "--set",
-        "batch_size=64",
+        "batch_size=256",
         f"--device={real_device}",
     ]
     command = [

@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
-QUICK = {"width": 8, "epochs": 6, "table_decay": 1}
+SMALL = {"width": 8, "epochs": 6, "table_decay": 1}
+# A third of the steps, for the tests that do not judge how good a model is.
+QUICK = SMALL | {"batch_size": 600, "table_learning_rate": 0.1, "averaging": 0.8}
 
 
 def dated_log(users=600, items=150, rows=5000, seed=0):

@@ -15,13 +15,13 @@ from python_tests.training.test_own_models import QUICK, Nested, Untabled
 
 WIDE = {"width": 32, "rounded_products": False}
 JOBS = {
-    "smoothgcn": {"patience": 1, "epochs": 30},
+    "smoothgcn": {"patience": 1, "epochs": 30, "batch_size": 200},
     "upgcn": {"preset": "paper", "batch_size": 256},
     "freedom": {"epochs": 1, "batch_size": 16, "modal_loss_weight": 0.1},
     # Some of its batches are one-sided.
     "lightgcn": {"epochs": 1, "loss": "softmax", "negatives": 20, "batch_size": 20},
     # At this width, the next four share out their columns.
-    "smoothgcn wide": WIDE | {"patience": 1, "epochs": 30, "negatives": 40},
+    "smoothgcn wide": WIDE | {"patience": 1, "epochs": 30, "negatives": 40, "batch_size": 200},
     "lightgcn wide": WIDE | {"l2": 0.1, "batch_size": 100},
     "lightgcn wide, one-sided": WIDE | {"epochs": 1, "loss": "softmax", "batch_size": 20},
     "bpr wide": WIDE | {"batch_size": 100, "protocol": "ratings", "table_decay": 1, "l2": 0.1},

@@ -14,7 +14,7 @@ from mmrec_fast.data.splits import merge_splits
 from mmrec_fast.recommender.terms import Terms, sparse_term
 from python_tests.cli.test_commands import run
 from python_tests.helpers import dense, fit_with_stops, whole_score
-from python_tests.training.dated_log import QUICK, dated_log, with_ages
+from python_tests.training.dated_log import QUICK, SMALL, dated_log, with_ages
 from python_tests.training.test_fit import assert_same_bits
 
 FASHION = ("144", "145", "146", "147")  # at the end of the log
@@ -45,11 +45,11 @@ def as_a_large_shop(monkeypatch):
 
 
 @pytest.mark.parametrize("size", ["small", "large"])
-def test_the_default_beats_the_model_without_terms_and_the_baselines(rec, data, size, request):
+def test_the_default_beats_the_model_without_terms_and_the_baselines(data, size, request):
     if size == "large":
         request.getfixturevalue("as_a_large_shop")
-        rec = mf.fit("smoothgcn", data, **QUICK)
-    plain = mf.fit("smoothgcn", data, preset="paper", **QUICK)
+    rec = mf.fit("smoothgcn", data, **SMALL)
+    plain = mf.fit("smoothgcn", data, preset="paper", **SMALL)
     assert (plain.run.terms, plain.run.score.sparse, plain.settings["half_life"]) == (
         Terms(),
         None,
