@@ -13,6 +13,8 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
+from mmrec_fast._runtime.termination import removed_on_termination
+
 log = logging.getLogger(__name__)
 
 
@@ -32,8 +34,9 @@ def replacing(path: Path) -> Iterator[Path]:
     """Gives a temporary path, whose file takes the place of `path` if the block succeeds."""
     partial = path.with_name(f".{path.name}.{threading.get_native_id()}.partial")
     try:
-        yield partial
-        flush(partial)
+        with removed_on_termination(partial):
+            yield partial
+            flush(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ import typer
 
 from mmrec_fast._runtime.launch import is_main_process
 from mmrec_fast._runtime.spelling import spelling_flags
+from mmrec_fast._runtime.termination import clean_up_and_terminate
 from mmrec_fast.cli import about, runs, serve, study, train
 from mmrec_fast.cli.printing import printable
 
@@ -49,20 +50,12 @@ def _describe(error: Exception) -> str:
     return f"{type(error).__name__}: {message} (add --traceback to see where)"
 
 
-def _interrupt_and_terminate(*_: object) -> None:
-    """Handles SIGTERM as Ctrl-C, so that temporary files are removed. The process still ends by that
-    signal, as a service manager expects."""
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    atexit.register(signal.raise_signal, signal.SIGTERM)
-    raise KeyboardInterrupt
-
-
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # the process is this command's own
         arguments = sys.argv[1:]
         # Collecting torch's objects as Python ends would take a fifth of a short command's time.
         atexit.register(gc.freeze)
-        signal.signal(signal.SIGTERM, _interrupt_and_terminate)
+        signal.signal(signal.SIGTERM, clean_up_and_terminate)
     log = logging.getLogger("mmrec_fast")
     log.setLevel(logging.INFO if is_main_process() else logging.WARNING)
     log.addHandler(handler := logging.StreamHandler())

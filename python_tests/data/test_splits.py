@@ -203,14 +203,28 @@ def test_a_row_of_totals_raises_no_doubt(tmp_path):
     ("last", "is_kept"),
     [
         ("Total,6,24", False),
-        ("Grand total:,Total,24.0", False),
-        ("Total,4,9", True),  # its name alone says so
+        ("Grand total:,6,24.0", False),
+        (',Subtotal,"2,400"', False),
+        (",1 Total,7", False),
+        ("Total,4,9", True),  # its label alone says so
         ("d,6,24", True),  # and here its numbers alone
     ],
 )
-def test_a_row_that_sums_the_ids_is_no_interaction(tmp_path, last, is_kept):
-    log = write(tmp_path / "a.csv", ["note,user,item", "a,1,7", "b,2,8", "c,3,", "e,,9", last])
+def test_a_row_of_totals_is_no_interaction(tmp_path, last, is_kept):
+    rows = ["Total Recall,1,7", "b,2,8", "c,3,", "e,NULL,9", last]
+    log = write(tmp_path / "a.csv", ["note,user,item", *rows])
     assert len(mf.load_dataset(log).interactions) == 2 + is_kept
+
+
+def test_a_user_may_be_called_sum(tmp_path):
+    log = write(tmp_path / "a.csv", ["user,item", "ann,7", "2,8", "Sum,9"])
+    assert "Sum" in mf.load_dataset(log).user_ids
+
+
+def test_a_row_of_totals_hides_no_returns(tmp_path):
+    rows = ["1,7,1", "1,8,0", "2,8,1", "2,9,0", "3,7,0", "Total,39,2"]
+    log = write(tmp_path / "a.csv", ["user,item,returned", *rows])
+    assert mf.load_dataset(log).counts["seen"] == 2
 
 
 def test_each_file_has_marks_of_its_own(tmp_path):

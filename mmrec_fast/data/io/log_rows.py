@@ -16,7 +16,7 @@ from mmrec_fast.data.io.roles import find_roles, with_earlier_columns
 from mmrec_fast.data.io.shopify import is_order_export, with_shared_cells
 from mmrec_fast.data.io.sources import Source
 from mmrec_fast.data.io.tables import Reader, Table, quoted, unless_null
-from mmrec_fast.data.io.totals import totals_condition
+from mmrec_fast.data.io.totals import without_totals
 from mmrec_fast.data.io.unread_returns import require_no_unread_returns
 from mmrec_fast.data.options import DataOptions
 
@@ -102,11 +102,9 @@ def _append_rows(
         role: _without_decimals(values[role]) for role in ("user", "item", "order_id")
     }
     came_back = came_back_condition(reader, table, returned, cells["quantity"])
-    is_totals = totals_condition(reader, table, (roles["user"], roles["item"]))
     kept = reader.value(
         f"""INSERT INTO log SELECT {", ".join(inserted.values())}, came_back, $part
-        FROM (SELECT {as_roles}, {order} AS order_id, {came_back} AS came_back
-            FROM {table.relation} WHERE NOT ({is_totals}))
+        FROM (SELECT {as_roles}, {order} AS order_id, {came_back} AS came_back FROM {table.relation})
         WHERE {values["user"]} IS NOT NULL AND {values["item"]} IS NOT NULL
             AND ("user" <> $user OR item <> $item) AND NOT (prefix("user", '---') AND prefix(item, '---'))""",
         headings | {"part": part},
@@ -118,7 +116,7 @@ def _append_rows(
     report_dropped(len(table.ragged), f"rows without {len(table.names)} cells", of=total)
     report_dropped(
         max(0, filled - kept),
-        "rows with a blank ID or a null, such as guests' orders, or with headings or totals",
+        "rows with a blank ID or a null, such as guests' orders, or that repeat the header",
         of=total,
     )
 
@@ -143,6 +141,7 @@ def gather_rows(
         named = with_earlier_columns(options, earlier, table)
         is_alike = first is not None and table.names == first[0].names
         roles = first[1] if first and is_alike else find_roles(reader, table, named, item_table)
+        table = without_totals(reader, table, (roles["user"], roles["item"]))
         returned = returned_columns(reader, table, roles, named)
         used = {*roles.values(), *returned, _order_column(table, roles, is_part=len(sources) > 1)}
         unused = [name for column, name in enumerate(table.names) if column not in used]

@@ -15,6 +15,7 @@ import duckdb
 import numpy as np
 
 from mmrec_fast._runtime.spelling import option
+from mmrec_fast._runtime.termination import removed_on_termination
 from mmrec_fast.data.ids import NULLS
 from mmrec_fast.data.io import columns
 
@@ -152,7 +153,7 @@ def too_long(label: str, record: str = "line", longest: int = LONGEST_LINE) -> V
 
 @contextlib.contextmanager
 def reading(encoding: str = "utf-8") -> Iterator[Reader]:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, removed_on_termination(Path(folder)):
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "temp_directory": str(Path(folder) / "spill"),

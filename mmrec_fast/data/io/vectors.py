@@ -17,7 +17,6 @@ from mmrec_fast.data.io import columns
 from mmrec_fast.data.io.formats import open_table
 from mmrec_fast.data.io.items import id_column, id_names
 from mmrec_fast.data.io.tables import Reader, Table, as_number, quoted
-from mmrec_fast.data.io.totals import TOTAL
 from mmrec_fast.data.options import DataOptions
 
 log = logging.getLogger(__name__)
@@ -25,6 +24,7 @@ log = logging.getLogger(__name__)
 _PANDAS_INDEX = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__|index")
 # In brackets, or between spaces as in RecBole's float_seq.
 _NUMBER_LIST = re.compile(r"\[\s*[-+.\d\]]|([-+.\deE]+,? +)+[-+.\deE]+$")
+_TOTAL = re.compile(r"\b(total|sum)s?\b", re.IGNORECASE)
 
 
 def load_array(path: Path) -> Any:
@@ -37,7 +37,7 @@ def load_array(path: Path) -> Any:
 def _without_total(vectors: Vectors) -> Vectors:
     """Drops a spreadsheet's row of totals: the last row, if its name and its numbers both say so."""
     ids, values = vectors.ids, vectors.values
-    if len(ids) < 3 or not re.search(TOTAL, ids[-1]):
+    if len(ids) < 3 or not _TOTAL.search(ids[-1]):
         return vectors
     sums = values[:-1].sum(0, dtype=np.float64)
     if np.abs(sums - values[-1]).max() > 0.01 * np.abs(sums).max():  # the file may round them
