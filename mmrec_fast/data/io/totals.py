@@ -12,6 +12,7 @@ _LABEL = r"(?i)\s*((grand|sub|\d+)[ _-]?)?(total|sum)s?\W*"
 
 
 def _has_label(table: Table, *columns: int) -> str:
+    """SQL for whether a row has a label such as "Total" in one of these columns."""
     matches = [
         f"regexp_full_match(c{column}, '{_LABEL}')"
         for column in sorted(set(columns))
@@ -20,7 +21,7 @@ def _has_label(table: Table, *columns: int) -> str:
     return f"coalesce({' OR '.join(matches) or 'false'}, false)"
 
 
-def _is_no_id(reader: Reader, table: Table, column: int, has_label: str) -> str:
+def _is_sum_or_label(reader: Reader, table: Table, column: int, has_label: str) -> str:
     """SQL for whether a cell is the sum of the other rows' IDs, or a label among numbers."""
     number = as_number(table.text(column))
     ((total, largest, are_all_numbers),) = reader.db.execute(
@@ -41,7 +42,9 @@ def without_totals(reader: Reader, table: Table, id_columns: Sequence[int]) -> T
     has_label = _has_label(table, 0, *id_columns)
     if not reader.value(f"SELECT 1 FROM {table.relation} WHERE {has_label} LIMIT 1"):
         return table
-    evidence = " OR ".join(_is_no_id(reader, table, column, has_label) for column in id_columns)
+    evidence = " OR ".join(
+        _is_sum_or_label(reader, table, column, has_label) for column in id_columns
+    )
     is_totals = f"{has_label} AND coalesce({evidence}, false)"
     if not (count := reader.value(f"SELECT count(*) FROM {table.relation} WHERE {is_totals}")):
         return table
