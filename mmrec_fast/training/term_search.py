@@ -1,7 +1,8 @@
 """Chooses the score's terms on validation rows, one value at a time along short ladders."""
 
 import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import torch
@@ -39,6 +40,7 @@ NO_WEIGHTS = Terms(trend_half_life=_SHAPES["trend_half_life"][1])  # where a sea
 _LEAST_GAIN = 1.001  # for a term to be worth its cost
 _SCALE_USERS = 64
 _FEWEST_LATEST_USERS = 100
+_LEAST_REPEATS_UNIT = 2.0  # in spreads of the model's own score
 # The user-time split holds out no repeat purchase, so their weight cannot be searched. If this share
 # of the likes are repeats, it is this multiple of its unit, which puts a user's own items first.
 _MANY_REPEATS, _OWN_ITEMS_FIRST = 0.2, 32.0
@@ -147,34 +149,51 @@ class TermSearch:
 
         return objective
 
+    @property
+    def _sample(self) -> IndexMap:
+        return self.users if len(self.users) else self.training_set.view.users
+
+    def _some_user_vectors(self) -> torch.Tensor:
+        step = 1 + len(self._sample) // _SCALE_USERS
+        return self.tables.users[self._sample.numbers[::step]].double()
+
+    @functools.cached_property
+    def _spread(self) -> float:
+        """The standard deviation of the model's own scores for one user, on average."""
+        items = self.training_set.view.items.select(self.tables.items).double()
+        spread = float((self._some_user_vectors() @ items.T).std(1).mean())
+        return spread if spread > 0 else 1.0
+
     @functools.cached_property
     def _units(self) -> dict[str, float]:
         """For each term that the settings allow, a weight that moves scores by about their spread."""
-        view = self.training_set.view
+        view, spread = self.training_set.view, self._spread
         units: dict[str, float] = {}
-        sample = self.users if len(self.users) else view.users
-        users = self.tables.users[sample.numbers[:: 1 + len(sample) // _SCALE_USERS]].double()
-        spread = float((users @ view.items.select(self.tables.items).double().T).std(1).mean())
-        spread = spread if spread > 0 else 1.0
         allowed = self.settings.allowed_terms(view.history.is_dated)
         if "trend" in allowed:
             units |= {"trend": spread, "popularity": spread / 4}
-            units["latest"] = float(users.norm(dim=1).mean()) / 2
+            units["latest"] = float(self._some_user_vectors().norm(dim=1).mean()) / 2
         elif "popularity" in allowed:
             units["popularity"] = spread
         if "links" in allowed:
             terms = Terms(links=1.0)
             term = sparse_term(
                 terms,
-                view.history.of_users(sample),
+                view.history.of_users(self._sample),
                 self.training_set.links(terms, self.settings),
             )
             assert term is not None
             largest = term_topk(term, view.history.shape[1], 1)[0]
             if (largest > 0).any():
                 units["links"] = spread / float(largest[largest > 0].median())
-            units["repeats"] = 2 * spread
         return units
+
+    def _strength_beside(self, name: str, terms: Terms) -> float:
+        """What a term has to compete with, in spreads of the model's own score. The other terms may
+        drown that score, and a weight of a few units would then change no list."""
+        units = self._units | {"popularity": self._spread}
+        others = [other for other, unit in units.items() if unit and other != name]
+        return max([1.0, *(getattr(terms, other) / units[other] for other in others)])
 
     def merit(self, terms: Terms) -> float:
         """What `for_new_items` and `refined` have maximised, by which to compare two models."""
@@ -188,36 +207,32 @@ class TermSearch:
     def _with_term(
         self, terms: Terms, name: str, unit: float, shape: str | None, objective: Objective
     ) -> Terms:
-        """Adds one term, if it helps at its best weight and shape."""
+        """Adds or adjusts one term, if that helps. Its shape is chosen twice, since the first weight
+        may be too small to show what a shape is worth."""
         weights = _weights(unit)
-        tried = replace(terms, **{name: weights[_WEIGHTS.index(_FIRST_WEIGHT)]})
-        tried = _climb(self._shaped(tried, shape, objective), name, weights, objective)
+        first = getattr(terms, name) or weights[_WEIGHTS.index(_FIRST_WEIGHT)]
+        tried = replace(terms, **{name: first})
+        for _ in range(2):
+            if getattr(tried, name):
+                tried = _climb(self._shaped(tried, shape, objective), name, weights, objective)
         return tried if objective(tried) > _LEAST_GAIN * objective(terms) else terms
 
-    def refined(self, terms: Terms) -> Terms:
-        """Adjusts the weights in use, each of which was chosen before those after it."""
-        for name in SHAPE_OF:
-            if name in self._units and getattr(terms, name):
-                terms = _climb(terms, name, _weights(self._units[name]), self.objective)
+    def _round(self, terms: Terms, names: Iterable[str]) -> Terms:
+        """Chooses these terms in turn, each beside the others as they stand."""
+        for name in names:
+            if name in self._units:
+                # A power of two keeps the ladder on weights that have been tried already.
+                scale = 2.0 ** round(math.log2(self._strength_beside(name, terms)))
+                unit = scale * self._units[name]
+                terms = self._with_term(terms, name, unit, SHAPE_OF[name], self.objective)
         return terms
 
-    def for_new_items(self) -> Terms:
-        if not len(self.users):
-            return Terms()
-        terms = NO_WEIGHTS
-        for name, shape in SHAPE_OF.items():
-            if name in self._units:
-                terms = self._with_term(terms, name, self._units[name], shape, self.objective)
-        return self.refined(terms)
+    def refined(self, terms: Terms) -> Terms:
+        """Adjusts the terms in use, each of which was chosen before those after it."""
+        return self._round(terms, [name for name in SHAPE_OF if getattr(terms, name)])
 
-    def _unit_of_repeats(self, terms: Terms) -> float:
-        """The repeats have to compete with the other terms, which may drown the model's own score."""
-        units = self._units
-        spread = units["repeats"] / 2
-        others = [
-            spread * getattr(terms, n) / units[n] for n in ("latest", "links") if units.get(n)
-        ]
-        return max(units["repeats"], terms.trend, terms.popularity, *others)
+    def for_new_items(self) -> Terms:
+        return self.refined(self._round(NO_WEIGHTS, SHAPE_OF)) if len(self.users) else Terms()
 
     def with_repeats(self, terms: Terms) -> Terms:
         """The term for repeat purchases changes no list of new items, so it is chosen apart."""
@@ -226,12 +241,11 @@ class TermSearch:
         has_many = data.split == "user-time" and repeat_share(data) >= _MANY_REPEATS
         if not self.settings.sparse_term or not (can_search or has_many):
             return terms
-        unit = self._unit_of_repeats(terms)
+        unit = self._spread * max(_LEAST_REPEATS_UNIT, self._strength_beside("repeats", terms))
         terms = replace(terms, repeat_half_life=_SHAPES["repeat_half_life"][1])
         if self.repeat_objective is None:
             return replace(terms, repeats=_OWN_ITEMS_FIRST * unit)
-        terms = self._with_term(terms, "repeats", unit, "repeat_half_life", self.repeat_objective)
-        return self._shaped(terms, "repeat_half_life", self.repeat_objective)
+        return self._with_term(terms, "repeats", unit, "repeat_half_life", self.repeat_objective)
 
     def for_baseline(self, baseline: type[Baseline]) -> Terms:
         terms = first_terms(baseline)
