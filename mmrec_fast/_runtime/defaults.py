@@ -1,4 +1,4 @@
-"""Keeps the host program's default device and dtype from changing what the package computes."""
+"""Keeps what the host program has set in torch from changing what the package computes."""
 
 import functools
 from collections.abc import Callable
@@ -18,6 +18,12 @@ def cpu_by_default[**P, R](function: Callable[P, R]) -> Callable[P, R]:
             return function(*arguments, **keywords)
 
     return wrapped
+
+
+def outside_inference_mode[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """For an entry point that trains, or that makes tensors to train on. Autograd refuses tensors
+    that were made under the caller's `torch.inference_mode()`."""
+    return torch.inference_mode(False)(function)
 
 
 def require_float32_by_default() -> None:

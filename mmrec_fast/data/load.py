@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmrec_fast._runtime.defaults import cpu_by_default
+from mmrec_fast._runtime.defaults import cpu_by_default, outside_inference_mode
 from mmrec_fast._runtime.pages import MAPPED_FROM_BYTES, paged_rows
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.catalogue import Catalogue, Column, Pictures
@@ -171,6 +171,7 @@ def _item_ids(
 
 
 @cpu_by_default
+@outside_inference_mode
 def load_dataset(source: Any, **keywords: Any) -> Dataset:
     """Reads a log of interactions, and splits it.
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime.cache import digest
-from mmrec_fast._runtime.defaults import cpu_by_default
+from mmrec_fast._runtime.defaults import cpu_by_default, outside_inference_mode
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.data.features.links import EASE_MOST_ITEMS
 from mmrec_fast.data.history import repeat_share
@@ -129,6 +129,7 @@ def _unpacked(result: dict[str, Any]) -> dict[str, Any]:
 
 
 @cpu_by_default
+@outside_inference_mode
 def compare(
     models: Sequence[ModelChoice] | ModelChoice | None,
     data: DataSource,

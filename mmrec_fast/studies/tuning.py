@@ -11,7 +11,7 @@ import torch
 
 from mmrec_fast._runtime import checks
 from mmrec_fast._runtime.cache import digest
-from mmrec_fast._runtime.defaults import cpu_by_default
+from mmrec_fast._runtime.defaults import cpu_by_default, outside_inference_mode
 from mmrec_fast._runtime.extras import require
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.models import ModelChoice, model_named, name_of
@@ -59,6 +59,7 @@ def _attempt(job: Job, judge: Any) -> dict[str, Any]:
 
 
 @cpu_by_default
+@outside_inference_mode
 def tune(
     model: ModelChoice,
     data: DataSource,

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from mmrec_fast._runtime.cache import digest
-from mmrec_fast._runtime.defaults import cpu_by_default
+from mmrec_fast._runtime.defaults import cpu_by_default, outside_inference_mode
 from mmrec_fast._runtime.files import locked
 from mmrec_fast._runtime.launch import is_distributed, is_main_process
 from mmrec_fast._runtime.spelling import option
@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 
 
 @cpu_by_default
+@outside_inference_mode
 def fit(
     model: ModelChoice,
     data: DataSource,

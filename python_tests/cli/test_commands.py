@@ -202,6 +202,24 @@ def test_a_terminated_command_leaves_no_copy_of_the_log(tmp_path):
     assert not any(temporary.iterdir())
 
 
+def test_a_file_that_is_terminated_half_written_leaves_the_earlier_one(tmp_path):
+    (path := tmp_path / "top.csv").write_text("earlier")
+    program = f"""
+import pathlib, signal
+from mmrec_fast._runtime.files import replacing
+from mmrec_fast._runtime.termination import clean_up_and_terminate
+
+signal.signal(signal.SIGTERM, clean_up_and_terminate)
+with replacing(pathlib.Path({str(path)!r})) as partial:
+    partial.write_text("half")
+    signal.raise_signal(signal.SIGTERM)
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", program], check=False).returncode == -signal.SIGTERM
+    )
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"top.csv": "earlier"}
+
+
 def test_add_items_reads_the_columns_that_training_named(capsys, tmp_path):
     def catalogue(count, title):
         rows = (f"{900 + n},{200 + n},{title} {n},internal" for n in range(count))

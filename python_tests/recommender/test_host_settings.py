@@ -70,6 +70,13 @@ def test_training_under_another_default(folder):
         fit()
 
 
+def test_training_in_inference_mode():
+    with torch.inference_mode():
+        rec = fit("upgcn", epochs=1, averaging=0)
+        assert torch.is_inference_mode_enabled()
+    assert rec.item_embeddings.equal(fit("upgcn", epochs=1, averaging=0).item_embeddings)
+
+
 def test_copying_over_a_loaded_run_changes_nothing(folder, tmp_path):
     rec = mf.load(shutil.copytree(folder, tmp_path / "run"))
     expected = rec.item_embeddings.clone()
