@@ -190,9 +190,13 @@ class TermSearch:
 
     def _strength_beside(self, name: str, terms: Terms) -> float:
         """What a term has to compete with, in spreads of the model's own score. The other terms may
-        drown that score, and a weight of a few units would then change no list."""
+        drown that score, and a weight of a few units would then change no list.
+
+        A term of the tables does not compete with the links. At their weight it would drown the model
+        wherever they are absent: in exported vectors, and for a history of added items."""
         units = self._units | {"popularity": self._spread}
-        others = [other for other, unit in units.items() if unit and other != name]
+        left_out = {name} if name == "repeats" else {name, "links"}
+        others = [other for other, unit in units.items() if unit and other not in left_out]
         return max([1.0, *(getattr(terms, other) / units[other] for other in others)])
 
     def merit(self, terms: Terms) -> float:
