@@ -36,6 +36,7 @@ SHAPE_OF = {
 # Multiples of a weight's unit. At the top, the term decides alone, as in a baseline.
 _WEIGHTS = (0.0, 0.06, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 32.0, 128.0, 1e4)
 _FIRST_WEIGHT = 0.5
+_SPARSE_TERMS = ("links", "repeats")  # the others are in the tables
 NO_WEIGHTS = Terms(trend_half_life=_SHAPES["trend_half_life"][1])  # where a search starts
 _LEAST_GAIN = 1.001  # for a term to be worth its cost
 _SCALE_USERS = 64
@@ -195,7 +196,7 @@ class TermSearch:
         A term of the tables does not compete with the links. At their weight it would drown the model
         wherever they are absent: in exported vectors, and for a history of added items."""
         units = self._units | {"popularity": self._spread}
-        left_out = {name} if name == "repeats" else {name, "links"}
+        left_out = {name} if name in _SPARSE_TERMS else {name, *_SPARSE_TERMS}
         others = [other for other, unit in units.items() if unit and other not in left_out]
         return max([1.0, *(getattr(terms, other) / units[other] for other in others)])
 
@@ -214,6 +215,8 @@ class TermSearch:
         """Adds or adjusts one term, if that helps. Its shape is chosen twice, since the first weight
         may be too small to show what a shape is worth."""
         weights = _weights(unit)
+        if name not in _SPARSE_TERMS:
+            weights.pop()  # the top one would round the model's own score out of the tables
         first = getattr(terms, name) or weights[_WEIGHTS.index(_FIRST_WEIGHT)]
         tried = replace(terms, **{name: first})
         for _ in range(2):

@@ -31,3 +31,8 @@ def test_a_term_can_outweigh_one_that_drowns_the_model(search, latest):
     terms = search.refined(start)
     assert terms.links > terms.latest
     assert search.merit(terms) > 1.2 * search.merit(start)
+
+
+def test_the_trend_is_not_scaled_to_the_links(search):
+    terms = search.refined(Terms(links=1e7, history_decay=0.3, trend=1.0, trend_half_life=0.001))
+    assert 0 < terms.trend < 1e3
