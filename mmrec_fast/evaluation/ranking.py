@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from mmrec_fast._runtime.cache import digest
 from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.distributed import Shard
 from mmrec_fast.evaluation.evaluator import Evaluator, Metrics, Population
 from mmrec_fast.evaluation.rivals import Rivals
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops import topk
-from mmrec_fast.ops.sparse_topk import SparseTerm, sparse_topk
+from mmrec_fast.ops.sparse_topk import SparseTerm, dense_top, sparse_topk
 
 RANKS_AT_ONCE = 1 << 21
 _MOST_RIVALS = 100  # a longer list is not worth its memory, since it mostly holds a target
@@ -96,6 +97,20 @@ class RankingEvaluator(Evaluator):
         self.users = shard.rows.select(in_any_split).nonzero()[:, 0].to(device)
         self.uses_rivals = is_repeated and len(held_out) == 1 and len(self.users) > 0
         self._rivals: dict[tuple[int, int], Rivals] = {}  # by k and by block of users
+        self.is_repeated = is_repeated
+        self._last_top: tuple[str, tuple[Tensor, Tensor]] | None = None
+
+    def _dense_top(
+        self, queries: Tensor, items: Tensor, k: int, rows: Tensor | None
+    ) -> tuple[Tensor, Tensor] | None:
+        """Keeps the latest, since a search tries many sparse terms on the same tables. On a GPU, the
+        digest would have to fetch the tables."""
+        if not (self.is_repeated and queries.is_cpu):
+            return None
+        key = digest(queries, items, k, rows)
+        if self._last_top is None or self._last_top[0] != key:
+            self._last_top = key, dense_top(queries, items, k, self.train, rows)
+        return self._last_top[1]
 
     def _rankings(
         self, user_table: Tensor, item_table: Tensor, k: int, sparse: SparseTerm | None
@@ -129,6 +144,7 @@ class RankingEvaluator(Evaluator):
                 "positions": self.candidates.positions,
                 "exclude": self.train,
                 "exclude_rows": rows,
+                "top": self._dense_top(queries, item_table, k, rows),
             }
             yield users, sparse_topk(queries, item_table, k, sparse, term_rows, **options)[1]  # type: ignore[arg-type]
 

@@ -109,6 +109,15 @@ def _run(
     return scores, indices
 
 
+def dense_top(
+    queries: Tensor, items: Tensor, k: int, exclude: Graph | None, exclude_rows: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The best inner products, from which `sparse_topk` starts. They suit any term."""
+    return topk(
+        queries.float(), items.float(), k + _EXTRA_DENSE_RESULTS, exclude, rows=exclude_rows
+    )
+
+
 def sparse_topk(
     queries: Tensor,
     items: Tensor,
@@ -119,14 +128,16 @@ def sparse_topk(
     positions: Tensor | None = None,
     exclude: Graph | None = None,
     exclude_rows: Tensor | None = None,
+    top: tuple[Tensor, Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`topk`, with row `term_rows[q]` of the term added to the scores of query q.
 
     If `items` holds only some of the term's columns, `positions` gives each column's row, or -1.
-    The inner products run on the tables' device, and the merge on the CPU.
+    The inner products run on the tables' device, and the merge on the CPU. `top` spares them, if the
+    caller has kept the `dense_top` of the same arguments.
     """
     queries, items = queries.float(), items.float()
-    top = topk(queries, items, k + _EXTRA_DENSE_RESULTS, exclude, rows=exclude_rows)
+    top = top or dense_top(queries, items, k, exclude, exclude_rows)
     scores, indices = _run(
         term,
         term_rows,

@@ -130,6 +130,7 @@ class TermSearch:
             candidates=self.training_set.candidates,
             include_seen=include_seen,
             device=self.training_set.device,
+            is_repeated=True,
         )
         return evaluator, users
 

@@ -5,6 +5,7 @@ import torch
 
 from mmrec_fast._runtime.index_map import IndexMap
 from mmrec_fast.evaluation import make_evaluator, ranking, rivals
+from mmrec_fast.ops.sparse_topk import SparseRows, SparseTerm
 from python_tests.helpers import random_graph
 
 
@@ -56,6 +57,26 @@ def test_repeated_scoring_searches_less_and_gives_the_same_figures(kind, monkeyp
     assert searched[0] == len(whole.populations["valid"]) > 1.2 * searched[-1]
     with pytest.raises(ValueError, match="must be finite"):
         repeated(tables[0], tables[1].index_fill(0, torch.tensor([4]), torch.nan), [3, 5])
+
+
+def test_other_sparse_terms_on_the_same_tables_need_no_new_search(monkeypatch):
+    searches, dense_top = [], ranking.dense_top
+    monkeypatch.setattr(ranking, "dense_top", lambda *a: searches.append(a) or dense_top(*a))
+    shape = (100, 150)
+    seen, wanted = (random_graph(*shape, n, "cpu")[1].nonzero().T for n in (500, 300))
+    whole, repeated = (
+        make_evaluator({"train": seen, "valid": wanted}, shape, ["valid"], is_repeated=is_repeated)
+        for is_repeated in (False, True)
+    )
+    tables = [torch.randn(count, 6) for count in shape]
+    for count, (table, k) in enumerate([(0, 5), (1, 5), (0, 5), (None, 40)], 1):
+        if table is not None:
+            tables[table].normal_()
+        for weight in (0.1, 1, 10):
+            values = weight * torch.rand(wanted.shape[1])
+            term = SparseTerm(None, None, SparseRows.from_sorted(wanted, values, shape[0]))
+            assert repeated(*tables, [k], term) == whole(*tables, [k], term)
+        assert len(searches) == count
 
 
 def test_against_a_loop_over_users(real_device, monkeypatch):
