@@ -103,8 +103,8 @@ class RankingEvaluator(Evaluator):
     def _dense_top(
         self, queries: Tensor, items: Tensor, k: int, rows: Tensor | None
     ) -> tuple[Tensor, Tensor] | None:
-        """Keeps the latest, since a search tries many sparse terms on the same tables. On a GPU, the
-        digest would have to fetch the tables."""
+        """Caches the latest `dense_top`, since a search tries many sparse terms on the same tables.
+        It gives None on a GPU, where hashing the tables would copy them to the CPU."""
         if not (self.is_repeated and queries.is_cpu):
             return None
         key = digest(queries, items, k, rows)

@@ -112,7 +112,7 @@ def _run(
 def dense_top(
     queries: Tensor, items: Tensor, k: int, exclude: Graph | None, exclude_rows: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The best inner products, from which `sparse_topk` starts. They suit any term."""
+    """The best inner products, from which `sparse_topk` starts. They do not depend on the term."""
     return topk(
         queries.float(), items.float(), k + _EXTRA_DENSE_RESULTS, exclude, rows=exclude_rows
     )
@@ -133,8 +133,8 @@ def sparse_topk(
     """`topk`, with row `term_rows[q]` of the term added to the scores of query q.
 
     If `items` holds only some of the term's columns, `positions` gives each column's row, or -1.
-    The inner products run on the tables' device, and the merge on the CPU. `top` spares them, if the
-    caller has kept the `dense_top` of the same arguments.
+    The inner products run on the tables' device, and the merge on the CPU. To skip the inner products,
+    pass an earlier result of `dense_top` for the same arguments as `top`.
     """
     queries, items = queries.float(), items.float()
     top = top or dense_top(queries, items, k, exclude, exclude_rows)

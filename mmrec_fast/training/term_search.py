@@ -41,7 +41,7 @@ NO_WEIGHTS = Terms(trend_half_life=_SHAPES["trend_half_life"][1])  # where a sea
 _LEAST_GAIN = 1.001  # for a term to be worth its cost
 _SCALE_USERS = 64
 _FEWEST_LATEST_USERS = 100
-_LEAST_REPEATS_UNIT = 2.0  # in spreads of the model's own score
+_LEAST_REPEATS_UNIT = 2.0  # times the standard deviation of the model's own scores
 # The user-time split holds out no repeat purchase, so their weight cannot be searched. If this share
 # of the likes are repeats, it is this multiple of its unit, which puts a user's own items first.
 _MANY_REPEATS, _OWN_ITEMS_FIRST = 0.2, 32.0
@@ -191,11 +191,11 @@ class TermSearch:
         return units
 
     def _strength_beside(self, name: str, terms: Terms) -> float:
-        """What a term has to compete with, in spreads of the model's own score. The other terms may
-        drown that score, and a weight of a few units would then change no list.
+        """How far the strongest other term moves scores, as a multiple of `_spread` and at least 1.
+        A weight must grow by this factor to change any list.
 
-        A term of the tables does not compete with the links. At their weight it would drown the model
-        wherever they are absent: in exported vectors, and for a history of added items."""
+        The trend, popularity and latest items ignore the links. At the links' weight they would drown
+        the model wherever there are no links: in exported vectors, and for a history of added items."""
         units = self._units | {"popularity": self._spread}
         left_out = {name} if name in _SPARSE_TERMS else {name, *_SPARSE_TERMS}
         others = [other for other, unit in units.items() if unit and other not in left_out]
@@ -217,7 +217,7 @@ class TermSearch:
         may be too small to show what a shape is worth."""
         weights = _weights(unit)
         if name not in _SPARSE_TERMS:
-            weights.pop()  # the top one would round the model's own score out of the tables
+            weights.pop()  # beside the top weight, the model's own score is lost in rounding
         first = getattr(terms, name) or weights[_WEIGHTS.index(_FIRST_WEIGHT)]
         tried = replace(terms, **{name: first})
         for _ in range(2):
