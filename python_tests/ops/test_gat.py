@@ -45,7 +45,8 @@ def test_every_dtype_and_strides(device, dtype):
 
 def test_hubs_in_both_directions(device):
     hub, others = torch.zeros(300, dtype=torch.int64), torch.arange(300)
-    edges = (torch.cat([hub, others]), torch.cat([others, hub]))
+    # Without the self-loops, the hub's score would get a gradient of 300 terms that all cancel.
+    edges = (torch.cat([hub, others, others]), torch.cat([others, hub, others]))
     check_gat(
         *graph_and_twin(edges, (300, 300), device),
         inputs((300, 300), 2, 6, torch.float64),
