@@ -172,7 +172,8 @@ struct Product {
     const int64_t spans = greater<int64_t>(1, ceil_div(depth, length));
     const int64_t height = round_up(ceil_div(m, down), kRows);
     const int threads = threads_for(context, m * n * depth / 16);
-    const bool rounds = job.rounded && std::min({m, n, depth}) >= kShortestRounded;
+    const bool rounds =
+        kInt16IsFaster && job.rounded && std::min({m, n, depth}) >= kShortestRounded;
     const int64_t room = greater(lesser(depth, kBlockDepth) * round_up(width, kPanel),
                                  rounds ? rounded_scratch(height, width, depth) : 0);
     T* packed = context.allocate<T>(threads * room + (spans - 1) * m * n);

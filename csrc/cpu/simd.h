@@ -10,6 +10,8 @@
 #include <immintrin.h>
 #elif defined(__SSE2__)
 #include <emmintrin.h>
+#elif defined(__ARM_NEON)
+#include <arm_neon.h>
 #endif
 
 #define MMREC_INLINE inline __attribute__((always_inline))
@@ -189,7 +191,15 @@ MMREC_INLINE uint64_t at_least(Vec<float> a, Vec<float> b) {
 #endif
 }
 
+// On x86, one instruction makes twice as many int16 products as float32 ones. On Arm it does not.
+#ifdef __SSE2__
+constexpr bool kInt16IsFaster = true;
+#else
+constexpr bool kInt16IsFaster = false;
+#endif
+
 // Each 32-bit lane of a and b holds two int16; adds their two products to the lane of `sum`.
+// All the lanes of a must be equal.
 MMREC_INLINE void add_pair_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32_t> b) {
 #if defined(__AVX512VNNI__)
   // With the intrinsic, GCC 12 copies every accumulator on every step.
@@ -201,6 +211,9 @@ MMREC_INLINE void add_pair_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32
   asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16((__m256i)a, (__m256i)b)));
 #elif defined(__SSE2__)
   sum += (Vec<int32_t>)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#elif defined(__ARM_NEON)
+  const int16x4_t pair = vreinterpret_s16_s32(vset_lane_s32(a[0], int32x2_t{}, 0));
+  sum = vmlal_lane_s16(vmlal_lane_s16(sum, vmovn_s32(b), pair, 0), vshrn_n_s32(b, 16), pair, 1);
 #else
   const auto low = [](Vec<int32_t> v) { return (Vec<int32_t>)((Vec<uint32_t>)v << 16) >> 16; };
   sum += low(a) * low(b) + (a >> 16) * (b >> 16);

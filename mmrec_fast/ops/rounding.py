@@ -20,7 +20,7 @@ _kept = WeakTensorKeyDictionary()  # for each frozen table, its rounded forms
 def rounded_products(enabled: bool = True) -> Iterator[None]:
     """In this thread and on the CPU, products of float32 tables may round their inputs.
 
-    A dense product rounds to int16, and is within 5·10⁻⁴ of its row's length times its column's.
+    On x86, a dense product rounds to int16, to within 5·10⁻⁴ of its row's length times its column's.
     A sparse product gathers from a bfloat16 copy, so each layer moves a term by up to 2⁻⁸ of its size.
     """
     token = is_rounding.set(enabled)

@@ -1,3 +1,4 @@
+import platform
 from unittest import mock
 
 import pytest
@@ -10,6 +11,10 @@ from mmrec_fast._runtime import native
 from mmrec_fast.ops.dense import linear, matmul, transpose
 from mmrec_fast.ops.rounding import frozen, kept_form, rounded_products
 from python_tests.helpers import assert_matches, assert_same_function
+
+on_x86 = pytest.mark.skipif(
+    platform.machine() != "x86_64", reason="other processors do not round dense products"
+)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +62,7 @@ def test_linear(device, rows, frozen):
     assert_same_function(ours, twin, [torch.randn(5, 21), torch.randn(5), x][: 3 - frozen], device)
 
 
+@on_x86
 @given(*[st.integers(24, 420)] * 3, st.booleans(), st.booleans())
 def test_a_rounded_product_is_within_its_bound_at_any_scale(
     instruction_set, m, k, n, transposed, picks_rows
@@ -74,6 +80,7 @@ def test_a_rounded_product_is_within_its_bound_at_any_scale(
     assert not torch.equal(got, matmul(a, b, addend=addend))
 
 
+@on_x86
 @given(st.integers(24, 1300), st.integers(24, 900), st.integers(24, 70))
 def test_a_frozen_table_is_rounded_once_to_the_same_bits(instruction_set, rows, columns, outputs):
     table = torch.randn(rows, columns)
