@@ -31,7 +31,7 @@ from mmrec_fast.training.training_set import TrainingSet
 log = logging.getLogger(__name__)
 
 # By whether validation rows were held out, and whether the model encodes cold items.
-SharedTrainingSets = dict[tuple[bool, bool], TrainingSet]
+SharedTrainingSets = dict[tuple[bool, ...], TrainingSet]
 # A `Dataset`, a function that gives one, or what `load_dataset` takes.
 DataSource = Dataset | Callable[[], Dataset] | Any
 
@@ -197,12 +197,12 @@ class Job:
     def training_set_of(self, data: Dataset) -> TrainingSet:
         with_cold_items = self.model_type.encodes_cold_items
         view = TrainingView.of(data, with_cold_items=with_cold_items, group=self.group)
-        return TrainingSet(data, view, self.device)
+        return TrainingSet(data, view, self.device, uses_triples=self.model_type.uses_triples)
 
     def training_set(self, *, holdout: bool) -> TrainingSet:
         """Of the job's training rows, or with `holdout`, of nine tenths of them."""
         made = {} if self.shared is None else self.shared
-        key = (holdout, self.model_type.encodes_cold_items)
+        key = (holdout, self.model_type.encodes_cold_items, self.model_type.uses_triples)
         if key not in made:
             if holdout:
                 log.info("There are no validation rows, so some training rows stand in for them")

@@ -30,16 +30,33 @@ MOST_VALIDATED_USERS = 20_000  # past this many, each epoch is validated on a fi
 _PAIRS_AT_ONCE = 1 << 15
 
 
+def _better_placed_by_content(data: Dataset) -> Tensor:
+    """Which items a model of the knowledge graph alone cannot place, though they have features. Under
+    the top-k protocol, an item with no like is only ever a negative, whatever its entities."""
+    mask = torch.zeros(data.shape[1], dtype=torch.bool)
+    for modality in data.modalities.values():
+        mask |= modality.present_mask()
+    mask[data.train[1]] = False
+    if data.protocol == "ratings":
+        mask[data.dislikes["train"][1]] = mask[data.entities[0]] = False
+    return mask
+
+
 class TrainingSet:
     """A dataset and the view of it that models train on. It takes their tables back to the dataset's
     numbers, where the items that were not trained are placed by their content."""
 
-    def __init__(self, data: Dataset, view: TrainingView, device: torch.device) -> None:
+    def __init__(
+        self, data: Dataset, view: TrainingView, device: torch.device, *, uses_triples: bool = False
+    ) -> None:
         self.data, self.view, self.device = data, view, device
         # The rows of a model's user table, in the dataset's numbers.
         self.shard = Shard(view.shard.group, view.users.subset(view.shard.rows))
-        self.cold_items = IndexMap.from_mask(~view.items.mask())
         self.known_items = view.items.mask()
+        if uses_triples:
+            self.known_items &= ~_better_placed_by_content(data)
+        self.trained_items = IndexMap.from_mask(self.known_items)
+        self.cold_items = IndexMap.from_mask(~self.known_items)
         content = {}
         for name, modality in data.modalities.items():
             if len(rows := self.cold_items.select(modality.present_mask()).nonzero()[:, 0]):
@@ -53,7 +70,7 @@ class TrainingSet:
 
     @cached_property
     def anchors(self) -> dict[str, Anchors]:
-        trained = self.view.items.numbers
+        trained = self.trained_items.numbers
         return {name: Anchors.of(m, trained) for name, m in self.data.modalities.items()}
 
     def whole_item_table(self, trained: Tensor) -> Tensor:
@@ -138,7 +155,7 @@ class TrainingSet:
 
     def item_mean(self, tables: Tables) -> Tensor:
         """The mean of the trained items' vectors."""
-        return self.view.items.select(tables.items).mean(0)
+        return self.trained_items.select(tables.items).mean(0)
 
     def score(self, tables: Tables, terms: Terms, settings: Settings) -> Score:
         """A model's tables with the terms added, as of the end of these training rows."""

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -100,6 +101,13 @@ def test_each_variant_learns_with_all_its_parameters(data, real_device, changes)
     ).metrics
     assert set(metrics["test"]) == {"auc", "ndcg@5", "ndcg@10"}
     assert metrics["test"]["auc"] > 0.9
+
+
+def test_data_with_no_entities_gets_one_warning(data, warned):
+    CRMMANSettings().for_data(data)
+    assert not warned()
+    mf.fit("crmman", replace(data, entities=data.entities[:, :0]), **SMALL | {"epochs": 1})
+    assert warned().count("No item has an entity") == 1
 
 
 def test_the_loss_is_the_papers_softmax(data):

@@ -11,6 +11,7 @@ from mmrec_fast.data.dataset import Modality
 from mmrec_fast.data.features.co_occurrence import bought_together
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import MODELS, Ranker
+from mmrec_fast.models.base import IdTable
 from mmrec_fast.training.trainer import Trainer
 from python_tests import twins
 from python_tests.helpers import (
@@ -177,6 +178,29 @@ def test_a_job_that_is_stopped_after_every_epoch_ends_the_same(data, tmp_path, m
     assert stops == 3
     assert resumed.metrics["test"] == whole.metrics["test"]
     torch.testing.assert_close(resumed.run.weights, whole.run.weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["cke", "kgat", "ckan"])
+def test_a_model_of_the_knowledge_graph_places_cold_items_by_their_content(data, name):
+    is_cold = data.train[1] >= 70
+    cold = replace(data, train=data.train[:, ~is_cold], test=data.train[:, is_cold])
+    rec = mf.fit(name, cold, epochs=2, width=8, refit=False)
+    features = {key: modality.features[75:76] for key, modality in data.modalities.items()}
+    rec.add_items(["the same again"], features=features)
+    torch.testing.assert_close(rec.item_embeddings[75], rec.item_embeddings[-1])
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLISHED if name != "kgcn"])
+def test_l2_reaches_every_id_table(data, name):
+    model = trainer_for(data, torch.device("cpu"), name).model
+    rows = torch.arange(3)
+    sum(table.sum() for table in model.id_rows(rows, rows)).backward()
+    missed = {
+        path
+        for path, table in model.named_modules()
+        if isinstance(table, IdTable) and table.weight.grad is None
+    }
+    assert missed <= {"relations", "user_confidence", "item_confidence"}
 
 
 @pytest.mark.parametrize("name", ["mmgcn", "kgat"])

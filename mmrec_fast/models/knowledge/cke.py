@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models.base import Loss
 from mmrec_fast.models.knowledge.base import KnowledgeRanker, TransR
@@ -29,6 +30,9 @@ class CKE(KnowledgeRanker):
         super().__init__(data, settings, device)
         self.items = self.table(self.item_count, settings.width)
         self.transr = TransR(data.triples, settings.width, device)
+
+    def id_rows(self, users: Tensor, items: Tensor) -> list[Tensor]:
+        return [*super().id_rows(users, items), lookup(self.items.weight, items)]
 
     def forward(self) -> Output:
         return Output(

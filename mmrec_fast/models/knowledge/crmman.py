@@ -109,6 +109,14 @@ class CRMMANSettings(Settings):
         Items with few ratings are soon memorised, so the rate falls and the decay rises. The rule was
         fitted to validation AUC on MovieLens (170 ratings per item) and Book-Crossing (4).
         """
+        has_no_graph = self.parts != "semantic" and not data.entities.numel()
+        if has_no_graph and self.shared_entities is None:  # a job's later calls find it decided
+            log.warning(
+                "No item has an entity, so CRMMAN's structural vectors are plain ID vectors. "
+                "For a knowledge graph, give %s or %s.",
+                option("entity"),
+                option("triples"),
+            )
         rated = torch.cat([data.train[1], data.dislikes["train"][1]])
         ratings, entities = (len(x) / max(1, len(x.unique())) for x in (rated, data.entities[0]))
         return self.decided(

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu_
 
 from mmrec_fast._runtime.gather import take
+from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
 from mmrec_fast.models.content import ContentSettings, Projection
@@ -48,6 +49,10 @@ class GRCN(Ranker):
         self.user_confidence = self.user_table(len(modalities))
         self.item_confidence = self.table(data.shape[1], len(modalities))
         self.initialise()
+
+    def id_rows(self, users: Tensor, items: Tensor) -> list[Tensor]:
+        preferences = [lookup(table.weight, users) for table in self.preferences]
+        return [*super().id_rows(users, items), *preferences]
 
     def forward(self) -> Output:
         s, R, A = self.settings, self.graph, self.nodes.required_graph

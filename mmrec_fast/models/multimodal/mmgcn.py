@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu_
 
+from mmrec_fast._runtime.lookups import lookup
 from mmrec_fast.data.dataset import Modality
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.graph import Graph
@@ -67,6 +68,10 @@ class MMGCN(Ranker):
             for _ in modalities
         )
         self.initialise()
+
+    def id_rows(self, users: Tensor, items: Tensor) -> list[Tensor]:
+        preferences = [lookup(table.weight, users) for table in self.preferences]
+        return [*super().id_rows(users, items), *preferences]
 
     def read_out(self, layers: list[Tensor]) -> Tensor:
         return layers[-1]
