@@ -99,6 +99,11 @@ class Dataset:
         groups = {name: getattr(self, name) for name in (*SPLIT_NAMES, "seen")}
         return groups | {f"{name}_dislikes": pairs for name, pairs in self.dislikes.items()}
 
+    @property
+    def rated_in_training(self) -> Tensor:
+        """The training likes, and then any training dislikes."""
+        return torch.cat([self.train, self.dislikes.get("train", no_pairs())], 1)
+
     def fingerprint(self) -> str:
         """Runs and checkpoints store it, to know that they are resumed on the same data."""
         method = self.split.removeprefix("user-")  # stored fingerprints have "time" for both

@@ -98,7 +98,7 @@ class TrainingView:
     ) -> Self:
         """Over the users and items that have a training row. `with_cold_items` also keeps the items
         that have features or entities."""
-        rated = torch.cat([data.train, data.dislikes.get("train", no_pairs())], 1)
+        rated = data.rated_in_training
         kept_items = [rated[1]]
         if with_cold_items:
             kept_items.append(data.entities[0])

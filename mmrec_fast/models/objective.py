@@ -63,7 +63,7 @@ class Objective(GraphModule):
         """For the softmax, the users. For BPR, the likes, each with a number that its negative depends
         on. Users who have every item are left out. For BCE, all the ratings, each with its label."""
         if self.settings.loss == "bce":
-            pairs = torch.cat([data.train, data.dislikes["train"]], 1)
+            pairs = data.rated_in_training
             return torch.cat([pairs, (torch.arange(pairs.shape[1]) < data.train.shape[1])[None]])
         open_users = _lacks_an_item(data)
         if self.settings.loss == "softmax":

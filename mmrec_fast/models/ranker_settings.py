@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
-import torch
-
 from mmrec_fast._runtime.spelling import option
 from mmrec_fast.data.dataset import Dataset
 from mmrec_fast.models.settings import NO_TERMS, Settings, bounded
@@ -77,7 +75,7 @@ class RankerSettings(Settings):
         """The guess is lower when users have more likes, since the data then constrains the tables.
         It is also lower for a narrow table, and for a small batch, whose noise shrinks Adam's steps."""
         if self.loss == "bce":  # items with few ratings are soon memorised
-            rated = torch.cat([data.train[1], data.dislikes["train"][1]])
+            rated = data.rated_in_training[1]
             return _rounded(min(3, max(0.8, 10 * len(rated.unique()) / len(rated))))
         likes = data.train.shape[1]
         per_user = likes / int(data.train[0].bincount().count_nonzero())

@@ -118,7 +118,10 @@ def run_job(job: Job, checkpoint: Checkpoint) -> Run:
     if data.interactions and data.interactions.weights is not None:
         assert view.history.weights is not None
         reading["mean_weight"] = float(view.history.weights.double().mean())
-    trained_rows = {"trained_users": view.users.numbers, "trained_items": view.items.numbers}
+    trained_rows = {
+        "trained_users": view.users.numbers,
+        "trained_items": model.training_set.trained_items.numbers,
+    }
     recent_buyers = recency = None
     if data.is_dated:
         history, half_life = view.history, results.terms.trend_half_life or _TRENDING_HALF_LIFE

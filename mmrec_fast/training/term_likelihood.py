@@ -66,13 +66,13 @@ class LikelihoodSearch(TermSearch):
     @staticmethod
     def suits(training_set: TrainingSet) -> bool:
         users = training_set.sample_users(judged_pairs(training_set))
-        return training_set.data.is_dated and _is_small(len(users), len(training_set.view.items))
+        return training_set.data.is_dated and _is_small(len(users), len(training_set.trained_items))
 
     def __init__(self, training_set: TrainingSet, tables: Tables, settings: Settings) -> None:
         super().__init__(training_set, tables, settings)
         users, train = self.users, training_set.data.train
         self.names = sorted(settings.allowed_terms(is_dated=True) - {"repeats"})
-        self.items = training_set.view.items
+        self.items = training_set.trained_items
         self.history = training_set.view.history.of_users(users)
         self.owned = renumber(train, users, self.items)
         # A given split can hold out a pair that is also a training pair, and so is never offered.

@@ -162,7 +162,7 @@ class TermSearch:
     @functools.cached_property
     def _spread(self) -> float:
         """The standard deviation of the model's own scores for one user, on average."""
-        items = self.training_set.view.items.select(self.tables.items).double()
+        items = self.training_set.trained_items.select(self.tables.items).double()
         spread = float((self._some_user_vectors() @ items.T).std(1).mean())
         return spread if spread > 0 else 1.0
 

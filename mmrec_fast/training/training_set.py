@@ -30,21 +30,14 @@ MOST_VALIDATED_USERS = 20_000  # past this many, each epoch is validated on a fi
 _PAIRS_AT_ONCE = 1 << 15
 
 
-def _better_placed_by_content(data: Dataset) -> Tensor:
-    """Which items a model of the knowledge graph alone cannot place, though they have features. Under
-    the top-k protocol, an item with no like is only ever a negative, whatever its entities."""
-    mask = torch.zeros(data.shape[1], dtype=torch.bool)
-    for modality in data.modalities.values():
-        mask |= modality.present_mask()
-    mask[data.train[1]] = False
-    if data.protocol == "ratings":
-        mask[data.dislikes["train"][1]] = mask[data.entities[0]] = False
-    return mask
-
-
 class TrainingSet:
     """A dataset and the view of it that models train on. It takes their tables back to the dataset's
-    numbers, where the items that were not trained are placed by their content."""
+    numbers, where the items that were not trained are placed by their content.
+
+    A model that `uses_triples` reads no features, but has rows for the items that nobody rated. These
+    do not count as trained. One with entities keeps its row if it cannot be placed, and always under
+    the ratings protocol. Under the top-k protocol, that row has learned only from being a negative.
+    """
 
     def __init__(
         self, data: Dataset, view: TrainingView, device: torch.device, *, uses_triples: bool = False
@@ -52,21 +45,26 @@ class TrainingSet:
         self.data, self.view, self.device = data, view, device
         # The rows of a model's user table, in the dataset's numbers.
         self.shard = Shard(view.shard.group, view.users.subset(view.shard.rows))
+        self._links: dict[tuple[float, int], SparseRows] = {}
+        self.trained_items = view.items
         self.known_items = view.items.mask()
         if uses_triples:
-            self.known_items &= ~_better_placed_by_content(data)
-        self.trained_items = IndexMap.from_mask(self.known_items)
-        self.cold_items = IndexMap.from_mask(~self.known_items)
+            self.trained_items = IndexMap.from_numbers(data.rated_in_training[1], data.shape[1])
+            self.known_items = self.trained_items.mask().index_fill_(0, data.entities[0], True)
+        is_kept = self.known_items if data.protocol == "ratings" else self.trained_items.mask()
+        self.cold_items = IndexMap.from_mask(~is_kept)
         content = {}
         for name, modality in data.modalities.items():
             if len(rows := self.cold_items.select(modality.present_mask()).nonzero()[:, 0]):
                 content[name] = (rows, modality.features[self.cold_items.numbers[rows]])
-        self._links: dict[tuple[float, int], SparseRows] = {}
         self.placement = None
         if content:
             shape = (len(self.cold_items), data.shape[1])
             self.placement = Placement.of(self.anchors, content, shape)
-            self.known_items[self.cold_items.numbers] = self.placement.placed()
+            is_placed = self.placement.placed()
+            # The cold items that take the placement's row, which is zero if it found no neighbour.
+            self._replaced = is_placed | ~self.cold_items.select(self.known_items)
+            self.known_items[self.cold_items.numbers[is_placed]] = True
 
     @cached_property
     def anchors(self) -> dict[str, Anchors]:
@@ -77,8 +75,9 @@ class TrainingSet:
         """A row for every item of the dataset, on the device of the model's table."""
         items = self.view.items.scatter(trained)
         if self.placement is not None:
-            placed = self.placement.vectors(items.cpu())
-            items[self.cold_items.numbers.to(items.device)] = placed.to(items.device)
+            rows = self.cold_items.numbers[self._replaced]
+            placed = self.placement.vectors(items.cpu())[self._replaced]
+            items[rows.to(items.device)] = placed.to(items.device)
         return items
 
     @cached_property

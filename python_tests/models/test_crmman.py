@@ -11,6 +11,7 @@ from mmrec_fast.data.options import TEXT_ENCODER
 from mmrec_fast.data.splits import split_dataset
 from mmrec_fast.data.training_view import TrainingView
 from mmrec_fast.models import CRMMAN, CRMMANSettings
+from mmrec_fast.models.knowledge.crmman import _warn_of_no_graph
 from mmrec_fast.training.trainer import Trainer
 from python_tests.cli.test_commands import run
 from python_tests.helpers import named_splits, require_model
@@ -104,10 +105,11 @@ def test_each_variant_learns_with_all_its_parameters(data, real_device, changes)
 
 
 def test_data_with_no_entities_gets_one_warning(data, warned):
+    _warn_of_no_graph.cache_clear()
     CRMMANSettings().for_data(data)
     assert not warned()
     mf.fit("crmman", replace(data, entities=data.entities[:, :0]), **SMALL | {"epochs": 1})
-    assert warned().count("No item has an entity") == 1
+    assert warned().count("has an entity") == 1
 
 
 def test_the_loss_is_the_papers_softmax(data):

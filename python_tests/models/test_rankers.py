@@ -180,14 +180,32 @@ def test_a_job_that_is_stopped_after_every_epoch_ends_the_same(data, tmp_path, m
     torch.testing.assert_close(resumed.run.weights, whole.run.weights, rtol=0, atol=0)
 
 
+def with_cold_items(data):
+    """Items 70 to 79 have features and entities, but no training like."""
+    is_cold = data.train[1] >= 70
+    return replace(data, train=data.train[:, ~is_cold], test=data.train[:, is_cold])
+
+
 @pytest.mark.parametrize("name", ["cke", "kgat", "ckan"])
 def test_a_model_of_the_knowledge_graph_places_cold_items_by_their_content(data, name):
-    is_cold = data.train[1] >= 70
-    cold = replace(data, train=data.train[:, ~is_cold], test=data.train[:, is_cold])
-    rec = mf.fit(name, cold, epochs=2, width=8, refit=False)
+    rec = mf.fit(name, with_cold_items(data), epochs=2, width=8, refit=False)
     features = {key: modality.features[75:76] for key, modality in data.modalities.items()}
     rec.add_items(["the same again"], features=features)
     torch.testing.assert_close(rec.item_embeddings[75], rec.item_embeddings[-1])
+    rec.add_items([data.item_ids[76]], features=features, update=True)
+    torch.testing.assert_close(rec.item_embeddings[75], rec.item_embeddings[76])
+
+
+def test_a_cold_item_that_cannot_be_placed_keeps_its_row_only_if_it_has_entities(data):
+    only_cold = replace(data.modalities["audio"], present=torch.arange(80) >= 70)
+    cold = replace(
+        with_cold_items(data),
+        modalities={"audio": only_cold},
+        entities=data.entities[:, data.entities[0] < 75],
+    )
+    tables = mf.fit("cke", cold, epochs=1, width=8, refit=False).tables
+    expected = [True] * 5 + [False] * 5
+    assert tables.known_items[70:].tolist() == tables.items[70:].any(1).tolist() == expected
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLISHED if name != "kgcn"])

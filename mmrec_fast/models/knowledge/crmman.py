@@ -1,5 +1,6 @@
 """CRMMAN: items from their text and a knowledge graph, users from what they like and dislike."""
 
+import functools
 import logging
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
@@ -19,6 +20,18 @@ from mmrec_fast.models.settings import Settings, bounded
 from mmrec_fast.nn import GraphAttention, NeighborSampler, TwoViewEncoder
 
 log = logging.getLogger(__name__)
+
+
+@functools.cache
+def _warn_of_no_graph(shape: tuple[int, int]) -> None:
+    """Once for a dataset, though each job and trial decides its settings several times."""
+    log.warning(
+        "None of the %s items has an entity, so CRMMAN's structural vectors are plain ID vectors. "
+        "For a knowledge graph, give %s or %s.",
+        f"{shape[1]:,}",
+        option("entity"),
+        option("triples"),
+    )
 
 
 @dataclass(frozen=True)
@@ -109,15 +122,9 @@ class CRMMANSettings(Settings):
         Items with few ratings are soon memorised, so the rate falls and the decay rises. The rule was
         fitted to validation AUC on MovieLens (170 ratings per item) and Book-Crossing (4).
         """
-        has_no_graph = self.parts != "semantic" and not data.entities.numel()
-        if has_no_graph and self.shared_entities is None:  # a job's later calls find it decided
-            log.warning(
-                "No item has an entity, so CRMMAN's structural vectors are plain ID vectors. "
-                "For a knowledge graph, give %s or %s.",
-                option("entity"),
-                option("triples"),
-            )
-        rated = torch.cat([data.train[1], data.dislikes["train"][1]])
+        if self.parts != "semantic" and not data.entities.numel():
+            _warn_of_no_graph(data.shape)
+        rated = data.rated_in_training[1]
         ratings, entities = (len(x) / max(1, len(x.unique())) for x in (rated, data.entities[0]))
         return self.decided(
             shared_entities=2 if entities >= 4 else 1,
@@ -187,7 +194,7 @@ class CRMMAN(Model):
         self.structure = None if s.parts == "semantic" else Structure(data, s, device)
         if self.structure:
             # An item that nobody rated starts at zero, so that its content alone speaks for it.
-            rated = torch.cat([data.all_users.train[1], data.all_users.dislikes["train"][1]])
+            rated = data.all_users.rated_in_training[1]
             rated = rated.bincount(minlength=data.shape[1]) > 0
             self.nodes = nn.Embedding.from_pretrained(
                 0.05 * torch.randn(len(rated), s.width) * rated[:, None], freeze=False
