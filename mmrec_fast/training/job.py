@@ -30,8 +30,8 @@ from mmrec_fast.training.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 
-# By whether validation rows were held out, and whether the model encodes cold items.
-SharedTrainingSets = dict[tuple[bool, ...], TrainingSet]
+# By whether validation rows were held out, the model encodes cold items, and it uses triples.
+SharedTrainingSets = dict[tuple[bool, bool, bool], TrainingSet]
 # A `Dataset`, a function that gives one, or what `load_dataset` takes.
 DataSource = Dataset | Callable[[], Dataset] | Any
 
