@@ -44,8 +44,9 @@ def test_loss_and_gradients(device, width, modalities, batch):
     check_bpr(make_tables(width, modalities), make_triples(batch), device)
 
 
-# In float32, the rounding of a sum of all 2,500 triples is as large as the tolerance.
-@pytest.mark.parametrize(("share", "dtype"), [(0.3, torch.float32), (1, torch.float64)])
+# At a share of 1, float32's rounding is near the tolerance, so that case fails with some seeds.
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("share", [0.3, 1])
 def test_a_bestseller_and_a_heavy_user(device, share, dtype):
     users, positives, negatives = make_triples(2500, users=300, items=200)
     users[torch.rand(2500) < share] = 7
