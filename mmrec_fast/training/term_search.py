@@ -8,7 +8,6 @@ from dataclasses import replace
 import torch
 
 from mmrec_fast._runtime.index_map import IndexMap
-from mmrec_fast.data.dataset import no_pairs
 from mmrec_fast.data.history import History, repeat_share
 from mmrec_fast.distributed import SINGLE_PROCESS, Shard
 from mmrec_fast.evaluation import Evaluator, make_evaluator
@@ -121,7 +120,7 @@ class TermSearch:
         users = self.training_set.sample_users(wanted)
         evaluator = make_evaluator(
             {
-                "train": torch.cat([data.train, data.dislikes.get("train", no_pairs())], 1),
+                "train": data.rated_in_training,
                 "valid": wanted[:, users.mask()[wanted[0]]],
             },
             data.shape,

@@ -34,9 +34,10 @@ class TrainingSet:
     """A dataset and the view of it that models train on. It takes their tables back to the dataset's
     numbers, where the items that were not trained are placed by their content.
 
-    A model that `uses_triples` reads no features, but has rows for the items that nobody rated. These
-    do not count as trained. One with entities keeps its row if it cannot be placed, and always under
-    the ratings protocol. Under the top-k protocol, that row has learned only from being a negative.
+    A knowledge-graph model (`uses_triples`) also has rows for items that nobody rated, and these do
+    not count as trained. Under the top-k protocol such a row has learned only from being a negative,
+    so it is kept only if the item has entities and cannot be placed. Under the ratings protocol,
+    every item with entities keeps its row.
     """
 
     def __init__(
