@@ -47,7 +47,11 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def device(request):
-    return torch.device(request.config.getoption("bench_device"))
+    device = torch.device(request.config.getoption("bench_device"))
+    # A process's first gradient imports modules for a second or more, and would pass for a long run.
+    x = torch.ones(1, device=device, requires_grad=True)
+    torch.autograd.grad(x * 2, x, torch.ones_like(x))
+    return device
 
 
 @pytest.fixture
