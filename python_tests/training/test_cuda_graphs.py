@@ -70,8 +70,7 @@ each_model = pytest.mark.parametrize(
 
 
 def trainer_for(shop, device, name, changes):
-    exact = {"rounded_products": False}  # a captured step never rounds, since it is for a GPU
-    settings = MODELS[name].settings_type.build({"width": 8, "batch_size": 200} | exact | changes)
+    settings = MODELS[name].settings_type.build({"width": 8, "batch_size": 200} | changes)
     return Trainer(MODELS[name], TrainingView.of(with_knowledge(shop)), settings, device)
 
 
