@@ -31,7 +31,8 @@ foreach(source ${sources})
 endforeach()
 file(CONFIGURE OUTPUT source_hashes.inc CONTENT "${source_hashes}")
 
-pybind11_add_module(_mmrec_fast csrc/bindings.cpp csrc/cpu/host.cpp csrc/cpu/threads.cpp)
+pybind11_add_module(_mmrec_fast csrc/bindings.cpp csrc/build_facts.cpp csrc/cpu/host.cpp
+                    csrc/cpu/threads.cpp)
 # It only passes arguments on, and takes twice as long to compile at -O3.
 set_source_files_properties(csrc/bindings.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
@@ -66,5 +67,6 @@ if(MMREC_FAST_CUDA_ARCHS)
   target_sources(_mmrec_fast PRIVATE ${cuda_sources})
   set_target_properties(_mmrec_fast PROPERTIES CUDA_STANDARD 17 CUDA_RUNTIME_LIBRARY Static)
   string(REPLACE ";" " " architectures "${MMREC_FAST_CUDA_ARCHS}")
-  target_compile_definitions(_mmrec_fast PRIVATE "MMREC_CUDA_ARCHITECTURES=\"${architectures}\"")
+  set_source_files_properties(csrc/build_facts.cpp PROPERTIES COMPILE_DEFINITIONS
+                              "MMREC_CUDA_ARCHITECTURES=\"${architectures}\"")
 endif()

@@ -3,24 +3,12 @@
 #include <pybind11/stl.h>
 
 #include "arguments.h"
+#include "build_facts.h"
 #include "common/kernels.h"
 #include "cpu/host.h"
 #include "cpu/threads.h"
 
-#if __has_include("no_cuda_reason.h")  // written by setup.py
-#include "no_cuda_reason.h"
-#else
-#define MMREC_NO_CUDA_REASON "it was built for no CUDA architecture"
-#endif
-
 namespace py = pybind11;
-
-#ifdef MMREC_CUDA_ARCHITECTURES
-namespace mmrec::cuda {
-extern const Kernels kKernels;
-extern const int kRelease;
-}  // namespace mmrec::cuda
-#endif
 
 namespace mmrec {
 namespace {
@@ -242,18 +230,10 @@ PYBIND11_MODULE(_mmrec_fast, module) {
   module.def("cpu_kernels", &mmrec::cpu_kernels, kBorrowed);
   module.def("stop_threads", &mmrec::stop_threads);
   module.def("has_openmp", &mmrec::has_openmp);
-#if __has_include("source_hashes.inc")  // written by CMake
-  module.attr("source_hashes") = std::map<std::string, std::string>{
-#include "source_hashes.inc"
-  };
-#endif
-#ifdef MMREC_CUDA_ARCHITECTURES
-  module.attr("cuda_kernels") = py::cast(&mmrec::cuda::kKernels, kBorrowed);
-  module.attr("cuda_architectures") = MMREC_CUDA_ARCHITECTURES;
-  module.attr("cuda_release") = mmrec::cuda::kRelease;
-#else
-  module.attr("cuda_kernels") = py::none();
-  module.attr("cuda_architectures") = "";
-  module.attr("no_cuda_reason") = MMREC_NO_CUDA_REASON;
-#endif
+  const mmrec::BuildFacts facts = mmrec::build_facts();
+  module.attr("cuda_kernels") = py::cast(facts.cuda_kernels, kBorrowed);
+  module.attr("cuda_architectures") = facts.cuda_architectures;
+  module.attr("cuda_release") = facts.cuda_release;
+  module.attr("no_cuda_reason") = facts.no_cuda_reason;
+  module.attr("source_hashes") = facts.source_hashes;
 }

@@ -26,8 +26,8 @@ def machine(monkeypatch):
         monkeypatch.setattr(
             device, "exercise_kernels", Mock(side_effect=RuntimeError(launch_error))
         )
-        monkeypatch.setattr(native.extension, "cuda_release", release, raising=False)
-        monkeypatch.setattr(native.extension, "no_cuda_reason", "Set CUDAHOSTCXX", raising=False)
+        monkeypatch.setattr(native.extension, "cuda_release", release)
+        monkeypatch.setattr(native.extension, "no_cuda_reason", "Set CUDAHOSTCXX")
         monkeypatch.setitem(native.BACKENDS, "cuda", Mock())
         if release is None:
             monkeypatch.delitem(native.BACKENDS, "cuda")

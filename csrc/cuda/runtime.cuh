@@ -40,6 +40,10 @@ void launch(const Context& context, void (*kernel)(Parameters...), Shape shape,
   if (shape.blocks == 0) return;
   if (shape.blocks > INT32_MAX) throw std::length_error("the input is too large for one launch");
   const cudaStream_t stream = stream_of(context);
+  if (shape.shared_bytes > 48 * 1024) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               shape.shared_bytes));
+  }
   MMREC_LAUNCH(kernel, shape.blocks, shape.threads, shape.shared_bytes, stream, arguments...);
   check(cudaGetLastError());
 }

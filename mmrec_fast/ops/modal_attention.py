@@ -14,6 +14,8 @@ from mmrec_fast.ops.library import Backward, define
 
 MOST_MODALITIES = 64  # kMostModalities in csrc/common/modal_attention.h
 _ROWS_AT_ONCE = 1 << 16  # in the backward pass, to bound the memory of the keys' gradients
+_CPU_ROWS_PER_SUM = 256
+_GPU_ROWS_PER_SUM = 4  # a GPU needs many short runs of rows to fill it
 
 
 def _output_shapes(tables: Sequence[Tensor], weights: Tensor) -> list[tuple[int, ...]]:
@@ -55,8 +57,7 @@ def _gradients(
     table_grads = [empty(table.shape, table.dtype, device) for table in tables]
     weight_grads = torch.empty_like(weights)
     partial_sums: list[Tensor] = []
-    # A GPU needs many short runs of rows to fill it.
-    rows_per_sum = 4 if native.runs_cuda_kernels(device) else 256
+    rows_per_sum = _GPU_ROWS_PER_SUM if native.runs_cuda_kernels(device) else _CPU_ROWS_PER_SUM
 
     def add_block(rows: Callable[[Tensor], Tensor]) -> None:
         keys, inputs, input_grads = ([*map(rows, xs)] for xs in (tanh_keys, tables, table_grads))

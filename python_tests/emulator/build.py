@@ -39,8 +39,8 @@ def _cached(cache, key, suffix, *arguments):
 def build(cache, csrc=CSRC, instrument=SANITIZE):
     """The path of an extension that runs the CUDA sources in `csrc` on the host."""
     units = {source: ["-O1", "-g1", *instrument] for source in sorted(csrc.glob("cuda/*.cu"))}
-    units[csrc / "bindings.cpp"] = ["-O0", '-DMMREC_CUDA_ARCHITECTURES="emulated"']
-    units |= {source: ["-O2"] for source in sorted(HERE.glob("*.cpp"))}
+    units[csrc / "build_facts.cpp"] = ['-DMMREC_CUDA_ARCHITECTURES="emulated"']
+    units |= {source: ["-O2", "-fno-semantic-interposition"] for source in sorted(HERE.glob("*.cpp"))}
     return _extension(cache, units, [HERE, csrc], SANITIZE)
 
 
@@ -48,12 +48,13 @@ def build_avx512(cache):
     """The path of an extension whose "portable" kernels are the AVX-512 ones, in plain code."""
     flags = ["-Og", "-D__AVX512F__", "-DMMREC_ISA=portable"]
     units = dict.fromkeys(sorted(CSRC.glob("cpu/*.cpp")), flags)
-    units[CSRC / "bindings.cpp"] = ["-O0", "-fvisibility=hidden"]
+    units[CSRC / "build_facts.cpp"] = []
     return _extension(cache, units, [HERE / "avx512", CSRC], ["-ldl"])
 
 
 def _extension(cache, units, includes, link_flags):
-    """Compiles each source in `units` with its flags, and links them."""
+    """Compiles each source in `units` with its flags, and links them with the bindings."""
+    units = {CSRC / "bindings.cpp": ["-O0", "-fvisibility=hidden"]} | units
     includes = [*includes, pybind11.get_include(), sysconfig.get_path("include")]
 
     def compile_unit(source):

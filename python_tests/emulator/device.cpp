@@ -43,13 +43,13 @@ struct Warp {
   std::vector<int> ready;
   int arrived, line, round;
   // Two rounds, since a lane may post again before the others have read the last.
-  unsigned char posts[2][kWarp][kLaneBytes];
+  uint64_t posts[2][kWarp];
 };
 
 Fiber fibers[kMaxThreads];
 Warp warps[kMaxThreads / kWarp];
 void* scheduler[5];
-std::mt19937_64 random_order;
+std::linear_congruential_engine<uint64_t, 6364136223846793005, 1, 0> random_order;
 const std::function<void()>* running_kernel;
 unsigned char* shared;
 size_t shared_size;
@@ -77,7 +77,9 @@ void fiber_main() {
   fiber.started = true;
   static ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {std::malloc(kStackBytes), 0, kStackBytes};
+  // Stacks of one size would all end in the same few sets of the processor's cache.
+  const size_t bytes = kStackBytes + thread % 64 * 1088;
+  context.uc_stack = {std::malloc(bytes), 0, bytes};
   makecontext(&context, fiber_main, 0);
   setcontext(&context);
 }
@@ -87,9 +89,7 @@ void run_block(int threads) {
   std::vector<int> order(threads / kWarp);
   std::iota(order.begin(), order.end(), 0);
   for (int w : order) warps[w].arrived = 0;
-  for (int t = 0; t < threads; ++t) {
-    fibers[t].waits_for_block = true;
-  }
+  for (int t = 0; t < threads; ++t) fibers[t].waits_for_block = true;
   for (live = at_barrier = threads; live > 0;) {
     if (at_barrier != live) fail("deadlock: some lanes wait for others that never come");
     at_barrier = 0;
@@ -99,7 +99,7 @@ void run_block(int threads) {
     std::shuffle(order.begin(), order.end(), random_order);
     for (int w : order) {
       for (std::vector<int>& ready = warps[w].ready; !ready.empty();) {
-        std::swap(ready[random_order() % ready.size()], ready.back());
+        std::swap(ready[(random_order() >> 32) * ready.size() >> 32], ready.back());
         const int thread = ready.back();
         ready.pop_back();
         run_fiber(thread);
@@ -145,14 +145,14 @@ void sync_block() {
   give_way();
 }
 
-Posts meet_warp(unsigned mask, int line, const void* value, size_t bytes) {
+const uint64_t* meet_warp(unsigned mask, int line, uint64_t value) {
   if (mask != 0xffffffffu) fail("only whole warps may meet");
   const int lane = thread_index.x % kWarp, first = thread_index.x - lane;
   Warp& warp = warps[first / kWarp];
   if (warp.arrived > 0 && warp.line != line) fail("the lanes of a warp met at different places");
   warp.line = line;
-  const auto posts = warp.posts[warp.round];
-  std::memcpy(posts[lane], value, bytes);
+  uint64_t* posts = warp.posts[warp.round];
+  posts[lane] = value;
   if (++warp.arrived == kWarp) {
     warp.arrived = 0;
     warp.round ^= 1;

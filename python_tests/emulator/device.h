@@ -14,9 +14,6 @@ struct Index {
 extern Index thread_index, block_index, block_size;
 extern int mutation;  // see mutations.py
 
-constexpr int kLaneBytes = 8;
-using Posts = const unsigned char (*)[kLaneBytes];
-
 [[noreturn]] void fail(const char* why);
 
 void run_grid(int64_t blocks, int threads, int shared_bytes, const std::function<void()>& kernel);
@@ -24,7 +21,7 @@ void* shared_memory(size_t bytes);
 void sync_block();
 
 // All 32 lanes post a value from the same source line, and each then sees every lane's.
-Posts meet_warp(unsigned mask, int line, const void* value, size_t bytes);
+const uint64_t* meet_warp(unsigned mask, int line, uint64_t value);
 
 // See counting.cpp.
 void count_launch();

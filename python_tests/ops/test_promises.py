@@ -234,7 +234,7 @@ def test_bad_input(message):
 
 def test_a_cuda_tensor_without_cuda_kernels_says_how_to_rebuild(monkeypatch):
     monkeypatch.delitem(native.BACKENDS, "cuda", raising=False)
-    monkeypatch.setattr(native.extension, "no_cuda_reason", "it has none", raising=False)
+    monkeypatch.setattr(native.extension, "no_cuda_reason", "it has none")
     with pytest.raises(ValueError, match=r"no CUDA kernels.*pip install"):
         native.run("spmm", torch.device("cuda"))
 

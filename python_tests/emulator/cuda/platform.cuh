@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <map>
 #include <type_traits>
 #include <utility>
 
@@ -35,36 +36,41 @@ inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
+// For functions that touch only the emulator's own memory, and are called too often to instrument.
+#define UNCHECKED __attribute__((no_sanitize("address", "thread", "undefined")))
+
 inline int atomicAdd(int* to, int value) { return (*to += value) - value; }
 inline void __threadfence() {}
 inline void __syncthreads() { emulator::sync_block(); }
-inline void __syncwarp(int line = __builtin_LINE()) { emulator::meet_warp(~0u, line, &line, 0); }
+inline void __syncwarp(int line = __builtin_LINE()) { emulator::meet_warp(~0u, line, 0); }
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
-  std::memcpy(&value, emulator::meet_warp(mask, line, &value, sizeof value)[lane % 32],
-              sizeof value);
-  return value;
+UNCHECKED T __shfl_sync(unsigned mask, T value, int lane, int line = __builtin_LINE()) {
+  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  const uint64_t* posts = emulator::meet_warp(mask, line, __builtin_bit_cast(Bits, value));
+  return __builtin_bit_cast(T, static_cast<Bits>(posts[lane % 32]));
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
+UNCHECKED T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
   return __shfl_sync(mask, value, threadIdx.x ^ distance, line);
 }
 
-inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
-  const emulator::Posts votes = emulator::meet_warp(mask, line, &vote, 1);
+UNCHECKED inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LINE()) {
+  const uint64_t* votes = emulator::meet_warp(mask, line, vote);
   unsigned bits = 0;
-  for (int lane = 0; lane < 32; ++lane) bits |= unsigned{votes[lane][0]} << lane;
+  for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
   return bits;
 }
 
 using cudaStream_t = void*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
+enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 
 namespace emulator {
 
 // The limits are those of sm_75, the smallest GPU that the build targets.
+inline std::map<const void*, int> shared_limits;
 inline cudaError_t last_error = cudaSuccess;
 
 template <class... Parameters, class... Arguments>
@@ -72,8 +78,8 @@ void launch(void (*kernel)(Parameters...), int64_t blocks, int threads, int shar
             Arguments... arguments) {
   static_assert((sizeof(Parameters) + ...) <= 4096 &&
                 (std::is_trivially_copyable_v<Parameters> && ...));
-  if (blocks < 1 || blocks > INT32_MAX || threads < 1 || threads > 1024 ||
-      shared_bytes > 48 << 10) {
+  const int limit = shared_limits.emplace(reinterpret_cast<void*>(kernel), 48 << 10).first->second;
+  if (blocks < 1 || blocks > INT32_MAX || threads < 1 || threads > 1024 || shared_bytes > limit) {
     last_error = cudaErrorInvalidValue;
     return;
   }
@@ -91,6 +97,13 @@ inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t) {
   std::memset(to, byte, bytes);
+  return cudaSuccess;
+}
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
+  if (bytes > 64 << 10) return cudaErrorInvalidValue;
+  emulator::shared_limits[reinterpret_cast<void*>(kernel)] = bytes;
   return cudaSuccess;
 }
 
