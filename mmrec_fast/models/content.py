@@ -1,7 +1,7 @@
 """Frozen item content: its projection, and the item graphs that it gives."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -63,12 +63,6 @@ class Projection(nn.Module):
         super().__init__()
         self.register_buffer("features", frozen(modality.features.float()), persistent=False)
         self.linear = nn.Linear(self.features.shape[1], width)
-
-    def _apply(self, *arguments: Any, **keywords: Any) -> Self:
-        """`to` makes a new table on another device, which is frozen too."""
-        super()._apply(*arguments, **keywords)
-        self.features = frozen(self.features)
-        return self
 
     def forward(self, items: Tensor | None = None) -> Tensor:
         return linear(self.features, self.linear.weight, self.linear.bias, items)

@@ -71,7 +71,7 @@ class Settings:
     # How the learning rates fall: along a cosine that ends at `epochs`, or by a factor each epoch.
     schedule: Literal["constant", "cosine", "exponential"] = "constant"
     schedule_factor: float = bounded(0.96, 0, 1)
-    rounded_products: bool = False  # training steps multiply in 16 bits
+    rounded_products: bool = False  # training steps on the CPU multiply in 16 bits
     # The ID tables have a rate and a decay of their own.
     table_learning_rate: float | None = bounded(1e-3, 0)
     table_decay: float | None = bounded(0.0, 0)

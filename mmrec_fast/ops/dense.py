@@ -8,7 +8,7 @@ from mmrec_fast._runtime import checks, native
 from mmrec_fast._runtime.gather import take
 from mmrec_fast._runtime.memory import empty
 from mmrec_fast.ops.library import Backward, define
-from mmrec_fast.ops.rounding import bfloat16_form, is_rounding, kept_form, rounding_pays_on_gpu
+from mmrec_fast.ops.rounding import is_rounding, kept_form
 
 
 def matmul(
@@ -36,15 +36,6 @@ def matmul(
         return out
     if rows is not None:
         a, b = (a, b[rows]) if transposed else (a[rows], b)
-    if is_rounding.get() and rounding_pays_on_gpu(a, b, out):
-        a, b = bfloat16_form(a), bfloat16_form(b)
-        product = torch.mm(
-            a.T if transposed else a,
-            b,
-            out_dtype=out.dtype,
-            out=out if addend is None else torch.empty_like(out),
-        )
-        return out if addend is None else torch.add(product, addend, out=out)
     a = a.T if transposed else a
     if addend is None:
         return torch.mm(a, b, out=out)

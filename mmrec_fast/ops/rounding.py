@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
@@ -16,24 +15,17 @@ is_rounding = ContextVar("is_rounding", default=False)
 MOST_KEPT_BYTES = 512 << 20  # of a table whose rounded forms are kept, which take as much again
 _kept = WeakTensorKeyDictionary()  # for each frozen table, its rounded forms
 
-# Rounding costs a GPU a launch and a pass for each table. These many multiplications pay for them.
-_FEWEST_MULTIPLICATIONS = 1 << 27
-_FEWEST_MULTIPLICATIONS_PER_NUMBER = 96
-
 
 @contextlib.contextmanager
 def rounded_products(enabled: bool = True) -> Iterator[None]:
-    """In this thread, products of float32 tables may round their inputs.
+    """In this thread and on the CPU, products of float32 tables may round their inputs.
 
-    On a GPU, a large dense product rounds to bfloat16, to within 2⁻⁷ of its row's length times its
-    column's. On x86, a dense product rounds to int16, to within 5·10⁻⁴ of that. On any CPU, a sparse
-    product gathers from a bfloat16 copy, so each layer moves a term by up to 2⁻⁸ of its size.
+    On x86, a dense product rounds to int16, to within 5·10⁻⁴ of its row's length times its column's.
+    A sparse product gathers from a bfloat16 copy, so each layer moves a term by up to 2⁻⁸ of its size.
     """
     token = is_rounding.set(enabled)
     try:
-        # Otherwise a GPU's backward pass runs in another thread, which does not see the switch.
-        with torch.autograd.set_multithreading_enabled(False):
-            yield
+        yield
     finally:
         is_rounding.reset(token)
 
@@ -41,7 +33,7 @@ def rounded_products(enabled: bool = True) -> Iterator[None]:
 def frozen(table: Tensor) -> Tensor:
     """A view of a table that seldom changes. While the view lives, dense products round it only once."""
     view = table.detach()
-    if view.nbytes <= MOST_KEPT_BYTES and not view.is_inference():
+    if view.is_cpu and view.nbytes <= MOST_KEPT_BYTES and not view.is_inference():
         _kept[view] = {}
     return view
 
@@ -58,25 +50,3 @@ def kept_form(table: Tensor, transposed: bool) -> Tensor | None:
         memory[0] = 0  # not filled yet
         forms[transposed] = made_from, memory
     return forms[transposed][1]
-
-
-def rounding_pays_on_gpu(a: Tensor, b: Tensor, out: Tensor) -> bool:
-    """Whether a GPU multiplies these tables faster by way of `bfloat16_form`."""
-    if not a.is_cuda or a.dtype != torch.float32 or max(a.nbytes, b.nbytes) > MOST_KEPT_BYTES:
-        return False
-    multiplications = len(b) * out.numel()
-    to_round = sum(table.numel() for table in (a, b) if table not in _kept)
-    fewest = max(_FEWEST_MULTIPLICATIONS, _FEWEST_MULTIPLICATIONS_PER_NUMBER * to_round)
-    return multiplications >= fewest and torch.cuda.get_device_capability(a.device) >= (8, 0)
-
-
-def bfloat16_form(table: Tensor) -> Tensor:
-    """A frozen table's is made once, but not in a capture, where it would hold nothing yet."""
-    if (forms := _kept.get(table)) is None:
-        return table.bfloat16()
-    version, form = forms.get("bfloat16", (None, None))
-    if version != table._version:
-        form = table.bfloat16()
-        if not torch.cuda.is_current_stream_capturing():
-            forms["bfloat16"] = table._version, form
-    return form

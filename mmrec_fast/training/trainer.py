@@ -95,10 +95,10 @@ class Trainer:
         return math.ceil(self.count / self.step_size)
 
     def step(self, batch: Tensor) -> None:
-        with rounded_products(self.settings.rounded_products):
-            if self.graph_runner:
-                self.graph_runner(self._step, batch)
-            else:
+        if self.graph_runner:
+            self.graph_runner(self._step, batch)
+        else:
+            with rounded_products(self.settings.rounded_products):
                 self._step(batch)
 
     def _step(self, batch: Tensor) -> None:

@@ -111,23 +111,3 @@ def test_a_rounded_product_has_the_same_bits_at_any_thread_count(set_threads):
         with rounded_products():
             results.append(matmul(a, b, transposed=True))
     assert torch.equal(*results)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("has_addend", [False, True])
-def test_a_gpu_rounds_a_large_product_within_its_bound(transposed, has_addend):
-    if torch.cuda.get_device_capability() < (8, 0):
-        pytest.skip("this GPU has no bfloat16")
-    a = (torch.randn(701, 650) * torch.logspace(-9, 9, 701)[:, None]).cuda()
-    b, addend = torch.randn(650, 603).cuda(), 1e-9 * torch.randn(1, 603).cuda() * has_addend
-    table = frozen(a.T.contiguous() if transposed else a)
-    options = {"transposed": transposed, "addend": addend if has_addend else None}
-    for _ in range(2):
-        with rounded_products():
-            got = matmul(table, b, **options)
-        exact = table.double().T if transposed else table.double()
-        errors = (got - (exact @ b.double() + addend)).abs()
-        assert (errors <= 2**-7 * exact.norm(dim=1)[:, None] * b.norm(dim=0)).all()
-        assert not torch.equal(got, matmul(table, b, **options))
-        table.neg_()  # the kept form is then out of date

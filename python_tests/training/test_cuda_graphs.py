@@ -70,7 +70,8 @@ each_model = pytest.mark.parametrize(
 
 
 def trainer_for(shop, device, name, changes):
-    settings = MODELS[name].settings_type.build({"width": 8, "batch_size": 200} | changes)
+    exact = {"rounded_products": False}  # a captured step never rounds, since it is for a GPU
+    settings = MODELS[name].settings_type.build({"width": 8, "batch_size": 200} | exact | changes)
     return Trainer(MODELS[name], TrainingView.of(with_knowledge(shop)), settings, device)
 
 
