@@ -68,25 +68,15 @@ void bind_kernels(py::module_& module) {
   def("sddmm", [](K k, C c, Csr graph, View repeats, View places, View left, View right, View out) {
     k.sddmm(c, {graph, repeats.as<int32_t>(), left, right, out, places.as<int64_t>()});
   });
-  def("measure_rows", [](K k, C c, View x, View norms, View fingerprints, View units) {
-    k.measure_rows(c, {x, norms, fingerprints, units});
+  def("measure_rows", [](K k, C c, View x, View norms, View fingerprints) {
+    k.measure_rows(c, {x, norms, fingerprints});
   });
-  def("topk",
-      [](K k, C c, View queries, View items, View query_norms, View item_norms, View weights,
-         View indptr, View excluded, View rows, View scores, View indices, View products) {
-        k.topk(c, {queries,
-                   items,
-                   query_norms.as<double>(),
-                   item_norms.as<double>(),
-                   weights.as<float>(),
-                   csr(indptr, excluded),
-                   rows.as<int64_t>(),
-                   -1,
-                   scores,
-                   indices,
-                   {},
-                   products});
-      });
+  def("topk", [](K k, C c, View queries, View items, View query_norms, View item_norms,
+                 View weights, View indptr, View excluded, View rows, View scores, View indices) {
+    k.topk(c,
+           {queries, items, query_norms.as<double>(), item_norms.as<double>(), weights.as<float>(),
+            csr(indptr, excluded), rows.as<int64_t>(), -1, scores, indices});
+  });
   def("topk_scan", [](K k, C c, View queries, View items, View indptr, View excluded, View rows,
                       View scores, View indices, View among) {
     return cpu_only(k.topk_scan)(
@@ -95,7 +85,7 @@ void bind_kernels(py::module_& module) {
   });
   // Only a search for every row can use the symmetry.
   def("knn", [](K k, C c, View queries, int64_t first, View x, View norms, View weights,
-                View scores, View indices, View products) {
+                View scores, View indices) {
     const double* lengths = norms.as<double>();
     (queries.rows == x.rows ? k.knn : k.topk)(c, {queries,
                                                   x,
@@ -106,9 +96,7 @@ void bind_kernels(py::module_& module) {
                                                   nullptr,
                                                   first,
                                                   scores,
-                                                  indices,
-                                                  {},
-                                                  products});
+                                                  indices});
   });
   def("sample_negatives",
       [](K k, C c, View indptr, View seen, int64_t items, View seed, int64_t offset, View positions,

@@ -20,7 +20,6 @@ struct MeasureRows {
   View x;
   View norms;
   View fingerprints;
-  View units;  // CUDA only: the rows at length 1, in float16 and padded with zeros
 };
 
 // A fingerprint is the row's inner product with these fixed numbers.
@@ -56,8 +55,6 @@ struct Search {
   View scores;
   View indices;
   View among = {};  // optional, for the scan alone: the only rows of `items` to look at
-  // CUDA only: the queries' units times the items', in rows padded to 16 bytes. It is overwritten.
-  View products = {};
 
   MMREC_SHARED bool neighbors() const { return first_item >= 0; }
   MMREC_SHARED int k() const { return static_cast<int>(lesser(scores.cols, items.rows)); }

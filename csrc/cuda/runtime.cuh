@@ -34,16 +34,30 @@ struct Shape {
 inline Shape threads_over(int64_t work) { return {ceil_div(work, kBlockThreads)}; }
 inline Shape warps_over(int64_t work) { return threads_over(work * kWarp); }
 
+template <class Kernel>
+void allow_shared_bytes(Kernel* kernel, int bytes) {
+  if (bytes <= 48 * 1024) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+}
+
+// How many blocks of this kernel the device runs at once.
+template <class Kernel>
+int resident_blocks(const Context& context, Kernel* kernel, int threads, int shared_bytes) {
+  check(cudaSetDevice(context.device));
+  allow_shared_bytes(kernel, shared_bytes);
+  int multiprocessors = 0, blocks = 0;
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, context.device));
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, shared_bytes));
+  return multiprocessors * blocks;
+}
+
 template <class... Parameters, class... Arguments>
 void launch(const Context& context, void (*kernel)(Parameters...), Shape shape,
             Arguments... arguments) {
   if (shape.blocks == 0) return;
   if (shape.blocks > INT32_MAX) throw std::length_error("the input is too large for one launch");
   const cudaStream_t stream = stream_of(context);
-  if (shape.shared_bytes > 48 * 1024) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               shape.shared_bytes));
-  }
+  allow_shared_bytes(kernel, shape.shared_bytes);
   MMREC_LAUNCH(kernel, shape.blocks, shape.threads, shape.shared_bytes, stream, arguments...);
   check(cudaGetLastError());
 }
@@ -67,6 +81,15 @@ __device__ __forceinline__ T warp_reduce(T value, Combine combine) {
 template <int kLanes = kWarp, class T>
 __device__ __forceinline__ T warp_sum(T value) {
   return warp_reduce<kLanes>(value, [](T a, T b) { return a + b; });
+}
+
+// The inner product in float64, by a whole warp.
+template <class T>
+__device__ __forceinline__ double warp_dot(const T* a, const T* b, int64_t width) {
+  double sum = 0;
+#pragma unroll 4
+  for (int64_t c = lane_number(); c < width; c += kWarp) sum += static_cast<double>(a[c]) * b[c];
+  return warp_sum(sum);
 }
 
 }  // namespace mmrec::cuda

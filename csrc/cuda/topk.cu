@@ -1,198 +1,289 @@
-// Top-k and kNN, from the float16 products of unit rows that the library's tensor-core kernels
-// give.
-//
-// One pass over a query's products finds the best bounds in each of kGroups groups of items. The
-// k-th best lower bound among them is a floor, and only the groups that reach it are read again.
+// Top-k and kNN: a float16 tensor-core filter that selects inside the tile, then exact rescoring.
 #include "cuda/kernels.cuh"
-#include "cuda/packs.cuh"
 #include "cuda/shortlist.cuh"
 
 namespace mmrec::cuda {
 namespace {
 
-// A row of products is cut into stretches, and the lanes of a warp take turns at a stretch's packs.
-// The packs that one lane takes from one stretch are a group.
-constexpr int kPack = 8;
-constexpr int kStretches = 8;
-constexpr int kGroups = kStretches * kWarp;
-static_assert(kGroups == kBlockThreads, "a block bounds one query's groups");
-constexpr int kStepItems = kWarp * kPack;  // what a warp reads with one load a lane
-constexpr int kLoadsInFlight = 4;
+// A block takes kTile queries through its share of the items, kTile items and kChunk columns a
+// step. Each warp owns 32 of the queries, with their sums, counts and lists, so selection needs no
+// barrier wider than a warp.
+constexpr int kTile = 128;
+constexpr int kChunk = 32;
+constexpr int kStages = 3;
+constexpr int kFilterThreads = kTile;
+constexpr int kRowHalves = kChunk + 8;  // 80 bytes, so that eight rows fall in eight sets of banks
+constexpr int kMaxShares = 32;
+// Queries go in batches whose lists take about this much for each block that the device holds.
+constexpr int64_t kListBytes = 2 << 20;
+
+struct FilterMemory {
+  __half queries[kStages][kTile][kRowHalves];
+  __half items[kStages][kTile][kRowHalves];
+  float floors[kTile];
+  int counts[kTile];
+};
+static_assert(sizeof(FilterMemory) <= 64 * 1024, "sm_75 has 64 KiB");
+
+// Unit rows in float16, padded with zeros to whole tiles and chunks.
+struct Rounded {
+  __half* values;
+  int64_t width;
+};
+
+struct Batch {
+  int64_t first_query, queries;
+  int shares;  // how many blocks divide the items; each has its own list for a query
+  int64_t share_tiles;
+
+  __device__ __forceinline__ int64_t list(int64_t query, int share) const {
+    return (query - first_query) * shares + share;
+  }
+};
 
 // Rounding an element to float16 errs by 2^-11 of it, or by 2^-25 if it is subnormal, so a unit row
 // moves by at most r and a product by 2r + r^2. Tensor cores truncate as they accumulate; each of
-// `width` additions is allowed 2^-22, twice the last place of a sum just above 1. Storing the
-// product in float16 adds 2^-11. The constant covers the float32 roundings from there to the final
-// score.
+// `width` additions is allowed 2^-22, twice the last place of a sum just above 1. The constant
+// covers the float32 roundings between here and the final score.
 float product_error(int64_t width) {
   const double r = 1.001 * 0x1p-11 + std::sqrt(static_cast<double>(width)) * 0x1p-25;
-  return static_cast<float>(2 * r + r * r + width * 0x1p-22 + 0x1p-11 + 0x1p-19);
+  return static_cast<float>(2 * r + r * r + width * 0x1p-22 + 0x1p-19);
 }
 
 template <class T>
 __global__ void __launch_bounds__(kBlockThreads) measure(MeasureRows job) {
   const int64_t r = warp_number();
   if (r >= job.x.rows) return;
-  const T* row = job.x.row<T>(r);
   double squares = 0, fingerprint = 0;
-#pragma unroll 4
   for (int64_t c = lane_number(); c < job.x.cols; c += kWarp) {
-    const double value = row[c];
+    const double value = job.x.row<T>(r)[c];
     squares += value * value;
     fingerprint += value * fingerprint_weight(c);
   }
-  const double norm = std::sqrt(warp_sum(squares)), scale = norm > 0 ? 1 / norm : 0;
+  squares = warp_sum(squares);
   fingerprint = warp_sum(fingerprint);
-  __half* __restrict__ unit = job.units.row<__half>(r);
-#pragma unroll 4
-  for (int64_t c = lane_number(); c < job.units.cols; c += kWarp) {
-    unit[c] = static_cast<__half>(c < job.x.cols ? static_cast<float>(row[c] * scale) : 0.0f);
-  }
   if (lane_number() != 0) return;
-  job.norms.as<double>()[r] = norm;
+  job.norms.as<double>()[r] = std::sqrt(squares);
   job.fingerprints.as<double>()[r] = fingerprint;
 }
 
-struct alignas(8) Bounds {
-  float lower, upper;
-};
-
-// The products of a search, and the best bounds of their groups.
-struct Groups {
-  Bounds* best;  // queries x kGroups
-  int steps;     // the packs in a group, at most
-  int packs;     // in a row
-  float error;
-
-  __device__ __forceinline__ int place(int group, int step) const {
-    return (group / kWarp * steps + step) * kWarp + group % kWarp;
+template <class T>
+__global__ void __launch_bounds__(kBlockThreads)
+    round_rows(View x, const double* norms, Rounded out) {
+  const int64_t r = warp_number();
+  const bool real = r < x.rows && norms[r] > 0;
+  const double scale = real ? 1 / norms[r] : 0;
+  for (int64_t c = lane_number(); c < out.width; c += kWarp) {
+    const float value = real && c < x.cols ? static_cast<float>(x.row<T>(r)[c] * scale) : 0.0f;
+    out.values[r * out.width + c] = static_cast<__half>(value);
   }
-};
-
-// Items past the last get its weight. Their products are NaN.
-__device__ __forceinline__ Pack<float, kPack> weights_at(const Search& search, int place) {
-  const int64_t first = int64_t{place} * kPack;
-  if (search.neighbors()) return {1, 1, 1, 1, 1, 1, 1, 1};
-  if (first + kPack <= search.items.rows) return load_pack<kPack>(search.weights, place);
-  Pack<float, kPack> weights;
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) {
-    weights.values[i] = search.weights[lesser(first + i, search.items.rows - 1)];
-  }
-  return weights;
 }
 
-__device__ __forceinline__ float upper_bound_of(__half product, float error, float weight) {
-  return (static_cast<float>(product) + error) * weight;
+// Starts copying a chunk of kTile rows: four threads to a row, 16 bytes each.
+__device__ __forceinline__ void copy_chunk(__half (&to)[kTile][kRowHalves], const Rounded& from,
+                                           int64_t first_row, int chunk) {
+  const int column = threadIdx.x % 4 * 8;
+#pragma unroll
+  for (int pass = 0; pass < 4; ++pass) {
+    const int r = pass * (kTile / 4) + threadIdx.x / 4;
+    copy_async(&to[r][column],
+               from.values + (first_row + r) * from.width + chunk * kChunk + column);
+  }
 }
 
-// A warp takes one stretch. It first makes the products NaN where the query must skip the item.
-__global__ void __launch_bounds__(kBlockThreads) bound_groups(Search search, Groups groups) {
-  const int64_t query = warp_number() / kStretches;
-  const int lane = lane_number(), group = thread_number() % kGroups;
-  __half* products = search.products.row<__half>(query);
-  const int64_t begin = int64_t{groups.place(group - lane, 0)} * kPack,
-                end = lesser(begin + int64_t{groups.steps} * kStepItems, search.products.cols);
-  const auto erase = [&](int64_t item) {
-    if (item >= begin && item < end) products[item] = static_cast<__half>(NAN);
-  };
-  const Skipped skip = search.skipped(query);
-  for (int64_t i = lane; i < skip.count; i += kWarp) erase(skip.items[i]);
-  erase(lane < kPack ? search.items.rows + lane : lane == kPack ? skip.self : -1);
-  __syncwarp();
+using TileSums = float[2][kTile / 8][4];  // [16 queries][8 items][as in multiply_add]
 
-  Bounds best{-INFINITY, -INFINITY};
-  for (int step = 0; step < groups.steps; step += kLoadsInFlight) {
-    Pack<__half, kPack> loaded[kLoadsInFlight];
-    int places[kLoadsInFlight];
+__device__ __forceinline__ void multiply_chunk(TileSums& sums, const FilterMemory& memory,
+                                               int stage) {
+  const int lane = lane_number(), first_row = threadIdx.x - lane;
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      places[i] = step + i < groups.steps ? groups.place(group, step + i) : groups.packs;
-      if (places[i] < groups.packs) loaded[i] = load_pack<kPack>(products, places[i]);
+  for (int column = 0; column < kChunk; column += 16) {
+    uint32_t queries[2][4];
+#pragma unroll
+    for (int m = 0; m < 2; ++m) {
+      load_matrices(queries[m],
+                    &memory.queries[stage][first_row + m * 16 + lane % 16][column + lane / 16 * 8]);
     }
 #pragma unroll
-    for (int i = 0; i < kLoadsInFlight; ++i) {
-      if (places[i] >= groups.packs) break;
-      const Pack<float, kPack> weights = weights_at(search, places[i]);
+    for (int n = 0; n < kTile / 8; n += 2) {
+      uint32_t items[4];  // left and right of eight items, then of the next eight
+      load_matrices(
+          items, &memory.items[stage][(n + lane / 16) * 8 + lane % 8][column + lane / 8 % 2 * 8]);
 #pragma unroll
-      for (int c = 0; c < kPack; ++c) {
-        const float upper = upper_bound_of(loaded[i].values[c], groups.error, weights.values[c]);
-        best.upper = fmaxf(best.upper, upper);  // which passes over NaN
-        best.lower = fmaxf(best.lower, lower_bound_of(upper, groups.error, weights.values[c]));
+      for (int m = 0; m < 2; ++m) {
+        multiply_add(sums[m][n], queries[m], items[0], items[1]);
+        multiply_add(sums[m][n + 1], queries[m], items[2], items[3]);
       }
     }
   }
-  groups.best[query * kGroups + group] = best;
 }
 
-// The groups of one query that reach a floor, which k of the groups' lower bounds reach too.
-struct ChosenGroups {
-  float floor;
-  int count;
-};
-
-__device__ __forceinline__ ChosenGroups choose_groups(const Bounds* best, int k, uint8_t* chosen) {
-  const int lane = lane_number();
-  Bounds mine[kStretches];
+// Appends each pair that reaches its query's floor. Every list has room for a whole tile.
+__device__ __forceinline__ void select_tile(const TileSums& sums, FilterMemory& memory,
+                                            const Search& search, const ShortlistStore& store,
+                                            int64_t first_slot, int64_t row_slots,
+                                            int64_t first_item) {
+  const int lane = lane_number(), first_row = threadIdx.x - lane + lane / 4;
+  float floors[4];
 #pragma unroll
-  for (int s = 0; s < kStretches; ++s) mine[s] = best[s * kWarp + lane];
-  ChosenGroups found{floor_reached_by(k, 0, [&](auto visit) {
+  for (int r = 0; r < 4; ++r) floors[r] = memory.floors[first_row + 8 * r];
 #pragma unroll
-    for (int s = 0; s < kStretches; ++s) visit(key_of(mine[s].lower));
-  })};
+  for (int column = 0; column < kTile / 4; ++column) {
+    const int n = column / 2, side = column % 2;
+    const int64_t item = first_item + n * 8 + lane % 4 * 2 + side;
+    const float weight = item < search.items.rows ? search.weights[item] : NAN;
 #pragma unroll
-  for (int s = 0; s < kStretches; ++s) {
-    const bool reaches = mine[s].upper >= found.floor;
-    const int slot = next_slot(reaches, found.count);
-    if (reaches) chosen[slot] = s * kWarp + lane;
+    for (int r = 0; r < 4; ++r) {
+      const float upper = (sums[r / 2][n][r % 2 * 2 + side] + store.error) * weight;
+      if (upper >= floors[r]) {
+        const int row = first_row + 8 * r;
+        const int64_t slot = first_slot + row * row_slots + atomicAdd(&memory.counts[row], 1);
+        store.uppers[slot] = upper;
+        store.items[slot] = static_cast<int32_t>(item);
+      }
+    }
   }
-  __syncwarp();
-  return found;
 }
 
-using ChosenMemory = uint8_t[kBlockThreads / kWarp][kGroups];
-
-// A warp lists the items of one query that reach its floor, rescores them and writes the result.
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads, 3)
-    select_best(Search search, Groups groups, ShortlistStore store) {
-  const int64_t query = warp_number();
+__global__ void __launch_bounds__(kFilterThreads, 2)
+    filter(Search search, Rounded queries, Rounded items, ShortlistStore store, Batch batch) {
+  FilterMemory& memory = shared_memory<FilterMemory>();
+  const int share = blockIdx.x % batch.shares;
+  const int64_t first_query =
+      batch.first_query + static_cast<int64_t>(blockIdx.x / batch.shares) * kTile;
+  const int64_t first_item = share * batch.share_tiles * kTile;
+  const int tiles = lesser(batch.share_tiles, ceil_div(search.items.rows - first_item, kTile));
+  const int chunks = items.width / kChunk;
+  const int64_t my_query = first_query + threadIdx.x;
+  const bool real = my_query < batch.first_query + batch.queries;
+  memory.floors[threadIdx.x] = real ? search.first_floor(my_query) : INFINITY;
+  memory.counts[threadIdx.x] = 0;
+
+  int next_tile = 0, next_chunk = 0;
+  const auto copy_next = [&](int stage) {
+    if (next_tile < tiles) {
+      copy_chunk(memory.queries[stage], queries, first_query, next_chunk);
+      copy_chunk(memory.items[stage], items, first_item + static_cast<int64_t>(next_tile) * kTile,
+                 next_chunk);
+      if (++next_chunk == chunks) next_chunk = 0, ++next_tile;
+    }
+    commit_copies();
+  };
+  for (int stage = 0; stage < kStages - 1; ++stage) copy_next(stage);
+
+  const int64_t limit = store.capacity - kTile;
+  for (int tile = 0, stage = 0; tile < tiles; ++tile) {
+    TileSums sums = {};
+    for (int chunk = 0; chunk < chunks; ++chunk, stage = (stage + 1) % kStages) {
+      // After the barrier this stage has landed, and no warp still reads the one before it.
+      wait_copies<kStages - 2>();
+      __syncthreads();
+      copy_next((stage + kStages - 1) % kStages);
+      multiply_chunk(sums, memory, stage);
+    }
+    select_tile(sums, memory, search, store, batch.list(first_query, share) * store.capacity,
+                batch.shares * store.capacity, first_item + static_cast<int64_t>(tile) * kTile);
+    __syncwarp();
+
+    const int my_count = memory.counts[threadIdx.x];
+    for (unsigned full = __ballot_sync(kAllLanes, my_count > limit); full; full &= full - 1) {
+      const int owner = __ffs(full) - 1;
+      const int64_t query = my_query - lane_number() + owner;
+      Shortlist<T> list{search, store, query, batch.list(query, share) * store.capacity,
+                        __shfl_sync(kAllLanes, my_count, owner)};
+      const float floor = list.make_room(limit);
+      if (lane_number() == owner) {
+        memory.floors[threadIdx.x] = greater(memory.floors[threadIdx.x], floor);
+        memory.counts[threadIdx.x] = list.count;
+      }
+    }
+  }
+  if (real) store.counts[batch.list(my_query, share)] = memory.counts[threadIdx.x];
+}
+
+// A warp pours a query's other lists into its first, rescores what is left and writes the result.
+template <class T>
+__global__ void __launch_bounds__(kBlockThreads, 2)
+    finish(Search search, ShortlistStore store, Batch batch) {
+  if (warp_number() >= batch.queries) return;
+  const int64_t query = batch.first_query + warp_number(), first_list = batch.list(query, 0);
   const int lane = lane_number();
-  if (query >= search.queries.rows) return;
   if (search.query_norms[query] == 0) {
     if (lane == 0) search.write_zero_query<T>(query);
     return;
   }
-  uint8_t* chosen = shared_memory<ChosenMemory>()[threadIdx.x / kWarp];
-  auto [floor, chosen_count] = choose_groups(groups.best + query * kGroups, search.k(), chosen);
-
-  Shortlist<T> list{search, store, query, query * store.capacity, 0};
-  const int64_t limit = store.capacity - kStepItems;
-  const int packs = chosen_count * groups.steps;
-  for (int first = 0; first < packs; first += kWarp) {
-    const int number = first + lane;
-    const int wanted = number < packs
-                           ? groups.place(chosen[number / groups.steps], number % groups.steps)
-                           : groups.packs;
-    const bool real = wanted < groups.packs;
-    const int place = real ? wanted : 0;
-    const auto products = load_pack<kPack>(search.products.row<__half>(query), place);
-    const Pack<float, kPack> weights = weights_at(search, place);
-#pragma unroll
-    for (int c = 0; c < kPack; ++c) {
-      const float upper = upper_bound_of(products.values[c], store.error, weights.values[c]);
-      const bool reaches = real && upper >= floor;
-      const int slot = next_slot(reaches, list.count);
-      if (reaches) list.put(slot, upper, place * kPack + c);
+  const int64_t limit = store.capacity - kTile;
+  Shortlist<T> list{search, store, query, first_list * store.capacity, store.counts[first_list]};
+  for (int share = 1; share < batch.shares; ++share) {
+    const int64_t first = (first_list + share) * store.capacity;
+    const int count = store.counts[first_list + share];
+    for (int begin = 0; begin < count; begin += kTile) {
+      const int moved = lesser(kTile, count - begin);
+      for (int i = lane; i < moved; i += kWarp) {
+        list.upper(list.count + i) = store.uppers[first + begin + i];
+        list.item(list.count + i) = store.items[first + begin + i];
+      }
+      list.count += moved;
+      __syncwarp();
+      if (list.count > limit) list.make_room(limit);
     }
-    __syncwarp();
-    if (list.count > limit) floor = greater(floor, list.make_room(limit));
   }
   list.prune(0);
   list.settle();
   for (int i = lane; i < list.count; i += kWarp)
     search.write<T>(query, i, list.score(i), list.item(i));
   if (lane == 0) search.write_padding<T>(query, list.count);
+}
+
+template <class T>
+Rounded rounded(const Context& context, const View& x, const double* norms) {
+  const int64_t rows = round_up(x.rows, kTile),
+                width = round_up(greater<int64_t>(x.cols, 1), kChunk);
+  const Rounded out{context.allocate<__half>(rows * width), width};
+  launch(context, round_rows<T>, warps_over(rows), x, norms, out);
+  return out;
+}
+
+template <class T>
+void topk_of(const Context& context, const Search& search) {
+  const Rounded items = rounded<T>(context, search.items, search.item_norms);
+  const Rounded queries = search.neighbors() && search.queries.rows == search.items.rows
+                              ? items
+                              : rounded<T>(context, search.queries, search.query_norms);
+
+  const int64_t capacity = round_up(2 * static_cast<int64_t>(search.k()) + 48, kWarp) + kTile;
+
+  // Few queries would leave the device idle, so the items are shared out until it holds no more
+  // blocks. Each share must find its own floor, so it gets four tiles at least. It also gets enough
+  // items to fill its list, since the lists of a large k would otherwise outgrow all the scores.
+  const int resident = resident_blocks(context, filter<T>, kFilterThreads, sizeof(FilterMemory));
+  const int64_t tiles = ceil_div(search.items.rows, kTile);
+  const int64_t wanted = resident / ceil_div(search.queries.rows, kTile);
+  const int64_t most_shares =
+      lesser<int64_t>(kMaxShares, lesser(tiles / 4, search.items.rows / capacity));
+  const int64_t share_tiles = ceil_div(tiles, greater<int64_t>(1, lesser(wanted, most_shares)));
+  const int shares = ceil_div(tiles, share_tiles);
+
+  const int64_t query_bytes =
+      shares * capacity * (sizeof(float) + sizeof(int32_t) + sizeof(double));
+  const int64_t batch_queries =
+      lesser(search.queries.rows, round_up(1 + resident * kListBytes / query_bytes, kTile));
+  const int64_t lists = batch_queries * shares;
+  const ShortlistStore store{context.allocate<float>(lists * capacity),
+                             context.allocate<int32_t>(lists * capacity),
+                             context.allocate<double>(lists * capacity),
+                             context.allocate<int32_t>(lists),
+                             capacity,
+                             product_error(items.width)};
+  for (int64_t first = 0; first < search.queries.rows; first += batch_queries) {
+    const Batch batch{first, lesser(batch_queries, search.queries.rows - first), shares,
+                      share_tiles};
+    const Shape shape{ceil_div(batch.queries, kTile) * shares, kFilterThreads,
+                      sizeof(FilterMemory)};
+    launch(context, filter<T>, shape, search, queries, items, store, batch);
+    launch(context, finish<T>, warps_over(batch.queries), search, store, batch);
+  }
 }
 
 }  // namespace
@@ -204,21 +295,7 @@ void measure_rows(const Context& context, const MeasureRows& job) {
 }
 
 void topk(const Context& context, const Search& search) {
-  const int64_t queries = search.queries.rows, packs = search.products.cols / kPack;
-  const Groups groups{context.allocate<Bounds>(queries * kGroups),
-                      static_cast<int>(ceil_div(packs, kGroups)), static_cast<int>(packs),
-                      product_error(search.items.cols)};
-  launch(context, bound_groups, threads_over(queries * kGroups), search, groups);
-
-  const int64_t capacity = round_up(2 * int64_t{search.k()} + 48, kWarp) + kStepItems;
-  const ShortlistStore store{context.allocate<float>(queries * capacity),
-                             context.allocate<int32_t>(queries * capacity),
-                             context.allocate<double>(queries * capacity), capacity, groups.error};
-  with_real(search.items.dtype, [&](auto real) {
-    launch(context, select_best<decltype(real)>,
-           {warps_over(queries).blocks, kBlockThreads, sizeof(ChosenMemory)}, search, groups,
-           store);
-  });
+  with_real(search.items.dtype, [&](auto real) { topk_of<decltype(real)>(context, search); });
 }
 
 }  // namespace mmrec::cuda

@@ -7,45 +7,42 @@ from mmrec_fast._runtime import checks, native
 from mmrec_fast.distributed import SINGLE_PROCESS, ProcessGroup
 from mmrec_fast.graph import Graph
 from mmrec_fast.ops.library import define
-from mmrec_fast.ops.search import Measured, find_copies, measure, results, searchable
-from mmrec_fast.ops.unit_products import product_blocks
+from mmrec_fast.ops.search import find_copies, measure, results, searchable
 
 
-def _search(table: Measured, k: int, group: ProcessGroup) -> tuple[Tensor, Tensor]:
-    x, mine = table.rows, group.row_range(len(table.rows))
-    queries = table.take(mine)
-    scores, indices = results(queries.rows, k)
+def _search(x: Tensor, norms: Tensor, k: int, group: ProcessGroup) -> tuple[Tensor, Tensor]:
+    mine = group.row_range(len(x))
+    scores, indices = results(x[mine], k)
     if k and len(scores):
         weights = x.new_ones(len(x), dtype=torch.float32)
-        for block, products in product_blocks(queries.units, table.units, len(scores), k):
-            inputs = (queries.rows[block], mine.start + block.start, x, table.norms, weights)
-            native.run("knn", x.device, *inputs, scores[block], indices[block], products)
+        native.run("knn", x.device, x[mine], mine.start, x, norms, weights, scores, indices)
     return group.all_gather(scores), group.all_gather(indices)
 
 
-def _nearest_others(table: Measured, k: int, group: ProcessGroup) -> tuple[Tensor, Tensor]:
-    x = table.rows
-    copies = find_copies(x, table.fingerprints, k + 1)
+def _nearest_others(
+    x: Tensor, norms: Tensor, fingerprints: Tensor, k: int, group: ProcessGroup
+) -> tuple[Tensor, Tensor]:
+    copies = find_copies(x, fingerprints, k + 1)
     if copies is None:
-        return _search(table, k, group)
+        return _search(x, norms, k, group)
     # In a set of identical rows, only the first k + 1 can be anyone's neighbour. The later rows are
     # left out of the search, and copy the result of row k + 1, whose neighbours are the same.
     surplus = copies.ranks > k
     stand_in = torch.arange(len(x), device=x.device)
     stand_in[copies.rows[surplus]] = copies.originals(k)[surplus]
     kept, position = stand_in.unique(return_inverse=True)
-    scores, indices = _search(table.take(kept), k, group)
+    scores, indices = _search(x[kept], norms[kept], k, group)
     return scores[position], kept[indices][position]
 
 
 def _shared_knn(
     x: Tensor, k: int, include_self: bool, group: ProcessGroup
 ) -> tuple[Tensor, Tensor]:
-    table = measure("x", x)
-    scores, indices = _nearest_others(table, k - include_self, group)
+    norms, fingerprints = measure("x", x)
+    scores, indices = _nearest_others(x, norms, fingerprints, k - include_self, group)
     if not include_self:
         return scores, indices
-    own_scores, own = (table.norms > 0).to(x.dtype), torch.arange(len(x), device=x.device)
+    own_scores, own = (norms > 0).to(x.dtype), torch.arange(len(x), device=x.device)
     return torch.cat([own_scores[:, None], scores], 1), torch.cat([own[:, None], indices], 1)
 
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from mmrec_fast._runtime import checks, native
-from mmrec_fast.ops.unit_products import empty_units
 
 MAX_WIDTH = 2**20
 _FLOAT64_RANGE = (1e-140, 1e140)  # products and their sums neither overflow nor vanish
@@ -24,28 +23,11 @@ def results(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
 
 
-class Measured(NamedTuple):
-    """A table, with what a search needs of each of its rows."""
-
-    rows: Tensor
-    norms: Tensor
-    fingerprints: Tensor
-    units: Tensor | None  # for the CUDA kernels: the rows at length 1, in float16
-
-    def take(self, index: Tensor | slice) -> "Measured":
-        if isinstance(index, slice) and index.stop - index.start == len(self.rows):
-            return self
-        return Measured._make(None if part is None else part[index] for part in self)
-
-
-def measure(name: str, x: Tensor) -> Measured:
-    """Refuses rows that cannot be ranked."""
+def measure(name: str, x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's length and fingerprint. Refuses rows that cannot be ranked."""
     norms, fingerprints = (x.new_empty(len(x), dtype=torch.float64) for _ in range(2))
-    units = empty_units(x) if native.runs_cuda_kernels(x.device) else None
-    native.run("measure_rows", x.device, x, norms, fingerprints, units)
+    native.run("measure_rows", x.device, x, norms, fingerprints)
     low, high = _FLOAT64_RANGE
-    if x.dtype != torch.float64 and len(x) and float(norms.max()) <= high:  # NaN is not
-        return Measured(x, norms, fingerprints, units)
     bad = (norms <= high).logical_not()
     if x.dtype == torch.float64:
         small = norms < low
@@ -57,7 +39,7 @@ def measure(name: str, x: Tensor) -> Measured:
             f"{name} must be finite, with rows of length 0 or {low:g} to {high:g}, "
             f"got {worst:g} in row {row:,}"
         )
-    return Measured(x, norms, fingerprints, units)
+    return norms, fingerprints
 
 
 class Copies(NamedTuple):

@@ -11,7 +11,6 @@ from mmrec_fast._runtime.index_map import IndexMap, renumber
 from mmrec_fast.graph import Graph, require_graph
 from mmrec_fast.ops.library import define
 from mmrec_fast.ops.search import find_copies, measure, results, searchable
-from mmrec_fast.ops.unit_products import product_blocks
 
 # Up to this many queries, one pass over the items costs less than preparing the filter. The scan's
 # heaps are slower than the filter's lists, so more queries or a larger k need more items to pay.
@@ -43,29 +42,23 @@ def _topk(
     if rows is not None and indptr is not None:
         checks.in_range("rows", rows, len(indptr) - 1)
     scores, indices = results(queries, k)
+    rest = (indptr, excluded, rows, scores, indices)
     count = queries.shape[0]
     if not count or not items.shape[0]:
         return scores.fill_(-torch.inf), indices.fill_(-1)
     # The scan gives up on what is not finite, which the path below then names.
     most_results = _SCAN_RESULTS + items.numel() // _SCAN_NUMBERS_PER_RESULT
     scan_is_faster = count <= _SCAN_QUERIES and count * k <= most_results and not backend.is_cuda
-    scan = (queries, items, indptr, excluded, rows, scores, indices, None)
-    if scan_is_faster and backend.run("topk_scan", device, *scan):
+    if scan_is_faster and backend.run("topk_scan", device, queries, items, *rest, None):
         return scores, indices
 
-    asked, offered = measure("queries", queries), measure("items", items)
-    weights = (offered.norms / offered.norms.max().clamp_min(1e-300)).float()
-    if copies := find_copies(items, offered.fingerprints, k):
+    query_norms, _ = measure("queries", queries)
+    item_norms, fingerprints = measure("items", items)
+    weights = (item_norms / item_norms.max().clamp_min(1e-300)).float()
+    if copies := find_copies(items, fingerprints, k):
         needed = k + _most_excluded(copies.rows, len(items), indptr, excluded)
         weights[copies.rows[copies.ranks >= needed]] = torch.nan
-    for block, products in product_blocks(asked.units, offered.units, count, k):
-        part = asked.take(block)
-        if rows is not None:
-            mask: tuple[Tensor | None, ...] = (indptr, excluded, rows[block])
-        else:
-            mask = (None if indptr is None else indptr[block.start :], excluded, None)
-        inputs = (part.rows, items, part.norms, offered.norms, weights, *mask)
-        backend.run("topk", device, *inputs, scores[block], indices[block], products)
+    backend.run("topk", device, queries, items, query_norms, item_norms, weights, *rest)
     return scores, indices
 
 

@@ -32,6 +32,7 @@ class EmulatedBackend:
         self.most_loads = 0  # by one thread from one buffer, if the library was built to count them
         self.most_scratch = 0  # in bytes, of one call
         self.seed = seed
+        self.multiprocessors = 132
 
     def _start(self):
         runtimes = (
@@ -82,7 +83,7 @@ class EmulatedBackend:
             )
 
         self.seed += 1
-        request = (self.seed, self.mutation, kernel, [*map(pack, arguments)])
+        request = (self.seed, self.multiprocessors, self.mutation, kernel, [*map(pack, arguments)])
         try:
             pickle.dump(request, self.worker.stdin)
             self.worker.stdin.flush()

@@ -4,12 +4,14 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <numeric>
 #include <random>
-#include <utility>
 #include <vector>
 
 #include "cpu/host.h"
@@ -24,6 +26,7 @@ void stop_threads() {}
 namespace emulator {
 
 Index thread_index, block_index, block_size;
+int multiprocessors = 1;
 int mutation = 0;
 
 namespace {
@@ -33,10 +36,17 @@ constexpr int kMaxThreads = 1024;
 constexpr size_t kStackBytes = 256 << 10;
 constexpr int kPoison = 0xff;  // NaN in every float type, and -1 as an index
 
+struct Copy {
+  void* to;
+  unsigned char bytes[16];
+};
+
 struct Fiber {
   void* resume[5];
   bool started = false;
   bool waits_for_block;
+  std::vector<Copy> open_copies;
+  std::deque<std::vector<Copy>> copy_groups;
 };
 
 struct Warp {
@@ -44,6 +54,7 @@ struct Warp {
   int arrived, line, round;
   // Two rounds, since a lane may post again before the others have read the last.
   uint64_t posts[2][kWarp];
+  unsigned char fragments[2][kWarp][kLaneBytes];
 };
 
 Fiber fibers[kMaxThreads];
@@ -89,7 +100,11 @@ void run_block(int threads) {
   std::vector<int> order(threads / kWarp);
   std::iota(order.begin(), order.end(), 0);
   for (int w : order) warps[w].arrived = 0;
-  for (int t = 0; t < threads; ++t) fibers[t].waits_for_block = true;
+  for (int t = 0; t < threads; ++t) {
+    fibers[t].waits_for_block = true;
+    fibers[t].open_copies.clear();
+    fibers[t].copy_groups.clear();
+  }
   for (live = at_barrier = threads; live > 0;) {
     if (at_barrier != live) fail("deadlock: some lanes wait for others that never come");
     at_barrier = 0;
@@ -139,6 +154,11 @@ void* shared_memory(size_t bytes) {
   return shared;
 }
 
+void require_shared(const void* address) {
+  const size_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(shared);
+  if (offset >= shared_size || offset % 16) fail("expected 16 aligned bytes of shared memory");
+}
+
 void sync_block() {
   fibers[thread_index.x].waits_for_block = true;
   ++at_barrier;
@@ -162,9 +182,67 @@ const uint64_t* meet_warp(unsigned mask, int line, uint64_t value) {
   return posts;
 }
 
+Posts post_fragments(int line, const void* fragment, size_t bytes) {
+  Warp& warp = warps[thread_index.x / kWarp];
+  const auto fragments = warp.fragments[warp.round];
+  std::copy_n(static_cast<const unsigned char*>(fragment), bytes,
+              fragments[thread_index.x % kWarp]);
+  meet_warp(~0u, line, 0);
+  return fragments;
+}
+
+void start_copy(void* to, const void* bytes16) {
+  require_shared(to);
+  Copy& copy = fibers[thread_index.x].open_copies.emplace_back(Copy{to, {}});
+  std::memcpy(copy.bytes, bytes16, 16);
+  std::memset(to, kPoison, 16);
+}
+
+void commit_copies() {
+  Fiber& fiber = fibers[thread_index.x];
+  fiber.copy_groups.push_back(std::exchange(fiber.open_copies, {}));
+}
+
+void wait_copies(size_t pending) {
+  for (auto& groups = fibers[thread_index.x].copy_groups; groups.size() > pending;
+       groups.pop_front()) {
+    for (const Copy& copy : groups.front()) std::memcpy(copy.to, copy.bytes, 16);
+  }
+}
+
+static const auto kHalfValues = [] {
+  std::array<float, 1 << 16> table;
+  for (int i = 0; i < 1 << 16; ++i)
+    table[i] = __builtin_bit_cast(_Float16, static_cast<uint16_t>(i));
+  return table;
+}();
+
+// mma.m16n8k16. Each lane has posted its four registers of A and its two of B. Register r of A, on
+// lane l, holds row l / 4 + 8 * (r % 2) and columns 2 * (l % 4) + 8 * (r / 2) and the next. Like
+// the hardware, it rounds toward zero.
+void multiply_add(float (&sums)[4], Posts fragments) {
+  const int lane = thread_index.x % kWarp;
+  const auto element = [&](int row, int k, int reg) {
+    uint16_t bits;
+    std::memcpy(&bits, fragments[row % 8 * 4 + k % 8 / 2] + 4 * reg + 2 * (k % 2), 2);
+    return kHalfValues[bits];
+  };
+  for (int i = 0; i < 4; ++i) {
+    const int row = lane / 4 + 8 * (i / 2), column = 2 * (lane % 4) + i % 2;
+    double sum = sums[i];
+#pragma GCC unroll 16
+    for (int k = 0; k < 16; ++k)
+      sum += element(row, k, row / 8 + 2 * (k / 8)) * element(column, k, 4 + k / 8);
+    sums[i] = static_cast<float>(sum);
+    if (std::fabs(sums[i]) > std::fabs(sum)) sums[i] = std::nextafter(sums[i], 0.0f);
+  }
+}
+
 }  // namespace emulator
 
-extern "C" [[gnu::visibility("default")]] void emulator_configure(int seed, int mutation) {
+extern "C" [[gnu::visibility("default")]] void emulator_configure(int seed, int multiprocessors,
+                                                                  int mutation) {
   emulator::random_order.seed(seed);
+  emulator::multiprocessors = multiprocessors;
   emulator::mutation = mutation;
 }

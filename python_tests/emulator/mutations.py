@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from python_tests.emulator.build import CSRC
 
-BARRIER = re.compile(r"(__syncthreads|__syncwarp)\(\)(?=;)")
+BARRIER = re.compile(r"(__syncthreads|__syncwarp|wait_copies<[^>]*>)\(\)(?=;)")
 # A file, a whole expression in it, and what takes that expression's place.
 OFF_BY_ONE = [
     ("propagate.cu", "edges.end - 1", "edges.end"),
@@ -23,9 +23,8 @@ OFF_BY_ONE = [
     ("bpr.cu", "b >= triples.count", "b > triples.count"),
     ("scatter.cuh", "term < terms.count()", "term <= terms.count()"),
     ("scatter.cuh", "lane < warp", "lane <= warp"),
-    ("topk.cu", "query >= search.queries.rows", "query > search.queries.rows"),
-    ("topk.cu", "search.items.rows - 1", "search.items.rows"),
-    ("topk.cu", "wanted < groups.packs", "wanted <= groups.packs"),
+    ("topk.cu", "item < search.items.rows", "item <= search.items.rows"),
+    ("topk.cu", "wait_copies<kStages - 2>()", "wait_copies<kStages - 1>()"),
     ("shortlist.cuh", "j < count", "j <= count"),
 ]
 

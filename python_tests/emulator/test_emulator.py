@@ -1,4 +1,4 @@
-"""The emulated tests must fail when the kernels are wrong."""
+"""The emulated tests must fail when the kernels are wrong, and reach the paths of large inputs."""
 
 import pytest
 import torch
@@ -6,7 +6,6 @@ import torch
 from mmrec_fast._runtime import native
 from python_tests.emulator.backend import EmulatedBackend
 from python_tests.emulator.mutations import MUTATIONS
-from python_tests.helpers import random_edges
 from python_tests.ops import test_bpr, test_gat, test_propagate, test_softmax, test_topk
 
 pytestmark = pytest.mark.emulated
@@ -14,10 +13,8 @@ CPU = torch.device("cpu")
 
 
 def search():
-    queries = torch.randn(20, 70) * torch.logspace(-20, 5, 20)[:, None]
-    test_topk.check_topk(queries, torch.randn(2043, 70), 20, CPU, random_edges(20, 2043, 5000))
-    test_topk.test_near_ties_that_the_filter_cannot_see(CPU, 1e-5)
-    test_topk.test_all_the_best_items_are_excluded(CPU, 3)
+    queries = torch.randn(128, 70) * torch.logspace(-20, 5, 128)[:, None]
+    test_topk.check_topk(queries, torch.randn(1300, 70), 20, CPU)
 
 
 def hubs():
@@ -70,3 +67,10 @@ def test_a_broken_kernel_is_caught(own_emulator, mutation):
     own_emulator.mutation = mutation.number
     with pytest.raises(AssertionError):
         check()
+
+
+def test_queries_in_several_batches(emulator, monkeypatch):
+    emulator.reset(0)
+    emulator.multiprocessors = 1
+    monkeypatch.setitem(native.BACKENDS, "cpu", emulator)
+    test_topk.check_topk(torch.randn(1500, 4), torch.randn(9, 4), 2, CPU)

@@ -58,8 +58,8 @@ def main(library):
     spec.loader.exec_module(extension)
     emulator = ctypes.CDLL(library)
     while sys.stdin.buffer.peek(1):
-        seed, mutation, name, arguments = pickle.load(sys.stdin.buffer)
-        emulator.emulator_configure(seed, mutation)
+        seed, multiprocessors, mutation, name, arguments = pickle.load(sys.stdin.buffer)
+        emulator.emulator_configure(seed, multiprocessors, mutation)
         # NaN spreads through arithmetic but loses every comparison, which a huge number wins.
         poison = (0xFF, 0x7F)[seed % 2]
         reply = call(emulator, extension.cuda_kernels, name, arguments, poison)

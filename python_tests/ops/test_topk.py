@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 import mmrec_fast as mf
 from mmrec_fast._runtime import native
-from mmrec_fast.ops import unit_products
 from python_tests import twins
 from python_tests.helpers import DTYPES, assert_same_ranking, graph_and_twin, random_edges
 
@@ -37,34 +36,7 @@ def test_every_dtype(device, count, dtype):
     check_topk(torch.randn(count, 10).to(dtype), torch.randn(200, 10).to(dtype), 7, device)
 
 
-@pytest.mark.parametrize("picks_rows", [False, True])
-def test_queries_in_several_blocks(cuda_like, monkeypatch, picks_rows):
-    monkeypatch.setattr(unit_products, "BLOCK_BYTES", 100_000)
-    graph, dense = graph_and_twin(random_edges(30, 90, 900), (30, 90), cuda_like)
-    queries, items = torch.randn(30, 5), torch.randn(90, 5)
-    rows = torch.randperm(30).to(cuda_like) if picks_rows else None
-    got = mf.topk(queries.to(cuda_like), items.to(cuda_like), 5, graph, rows=rows)
-    mask = (dense[rows.cpu()] if picks_rows else dense) > 0
-    assert_same_ranking(got, twins.topk(queries.double(), items.double(), 5, mask))
-    assert_same_ranking(mf.knn(items.to(cuda_like), 4), twins.knn(items.double(), 4))
-
-
-@pytest.mark.parametrize("k", [20, 250, 700])
-def test_many_items_in_each_group(cuda_like, k):
-    items = torch.randn(11_003, 6) * torch.rand(11_003, 1)
-    check_topk(torch.randn(4, 6), items, k, cuda_like, random_edges(4, 11_003, 9000))
-
-
-def test_torchs_float16_settings_are_kept_and_change_nothing(cuda_like, request):
-    matmul = torch.backends.cuda.matmul
-    matmul.allow_fp16_accumulation = True
-    request.addfinalizer(lambda: setattr(matmul, "allow_fp16_accumulation", False))
-    check_topk(torch.rand(8, 20_000), torch.rand(60, 20_000), 3, cuda_like)
-    assert matmul.allow_fp16_accumulation
-    assert matmul.allow_fp16_reduced_precision_reduction
-
-
-def test_wide_rows(device):
+def test_rows_wider_than_one_chunk(device):
     check_topk(torch.randn(20, 1100), torch.randn(70, 1100), 3, device)
 
 

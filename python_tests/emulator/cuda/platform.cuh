@@ -1,6 +1,7 @@
 // Stands in for csrc/cuda/platform.cuh and for the part of CUDA that the kernels use.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <type_traits>
@@ -65,7 +66,7 @@ UNCHECKED inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __b
 
 using cudaStream_t = void*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
-enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaDevAttrMultiProcessorCount };
 
 namespace emulator {
 
@@ -95,6 +96,11 @@ inline const char* cudaGetErrorString(cudaError_t) { return "invalid launch or a
 inline cudaError_t cudaGetLastError() { return std::exchange(emulator::last_error, cudaSuccess); }
 inline cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 
+inline cudaError_t cudaDeviceGetAttribute(int* value, int, int) {
+  *value = emulator::multiprocessors;
+  return cudaSuccess;
+}
+
 inline cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t) {
   std::memset(to, byte, bytes);
   return cudaSuccess;
@@ -107,11 +113,47 @@ cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
   return cudaSuccess;
 }
 
+template <class Kernel>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel*, int threads,
+                                                          size_t shared_bytes) {
+  *blocks = std::min<int>(1024 / threads, (64 << 10) / std::max<size_t>(shared_bytes, 1));
+  return cudaSuccess;
+}
+
 namespace mmrec::cuda {
 
 template <class T>
 T& shared_memory() {
   return *static_cast<T*>(emulator::shared_memory(sizeof(T)));
+}
+
+struct alignas(16) Bytes16 {
+  uint32_t words[4];
+};
+
+inline void copy_async(void* shared, const void* global) {
+  const Bytes16 bytes = *static_cast<const Bytes16*>(global);
+  emulator::start_copy(shared, &bytes);
+}
+
+inline void commit_copies() { emulator::commit_copies(); }
+
+template <int kPending>
+void wait_copies() {
+  emulator::wait_copies(kPending);
+}
+
+inline void load_matrices(uint32_t (&out)[4], const __half* row, int line = __builtin_LINE()) {
+  emulator::require_shared(row);
+  const emulator::Posts rows = emulator::post_fragments(line, row, 16);
+  const int lane = threadIdx.x % 32;
+  for (int m = 0; m < 4; ++m) std::memcpy(&out[m], rows[8 * m + lane / 4] + 4 * (lane % 4), 4);
+}
+
+inline void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1,
+                         int line = __builtin_LINE()) {
+  const uint32_t fragments[6] = {a[0], a[1], a[2], a[3], b0, b1};
+  emulator::multiply_add(sums, emulator::post_fragments(line, fragments, sizeof fragments));
 }
 
 }  // namespace mmrec::cuda
