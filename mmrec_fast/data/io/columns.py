@@ -1,10 +1,12 @@
 """The usual names of columns, in order of preference, and finding a column by them."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
 
 
+@functools.lru_cache(4096)
 def key(name: str) -> str:
     """A name without its case, spacing, punctuation or RecBole type."""
     name = re.sub(r":(token|float)(_seq)?$", "", unicodedata.normalize("NFKC", name).strip())
