@@ -40,7 +40,9 @@ def build(cache, csrc=CSRC, instrument=SANITIZE):
     """The path of an extension that runs the CUDA sources in `csrc` on the host."""
     units = {source: ["-O1", "-g1", *instrument] for source in sorted(csrc.glob("cuda/*.cu"))}
     units[csrc / "build_facts.cpp"] = ['-DMMREC_CUDA_ARCHITECTURES="emulated"']
-    units |= {source: ["-O2", "-fno-semantic-interposition"] for source in sorted(HERE.glob("*.cpp"))}
+    units |= {
+        source: ["-O2", "-fno-semantic-interposition"] for source in sorted(HERE.glob("*.cpp"))
+    }
     return _extension(cache, units, [HERE, csrc], SANITIZE)
 
 
