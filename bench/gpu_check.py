@@ -1,6 +1,6 @@
 """Builds, tests, sanitizes and benchmarks on a GPU, offline: python bench/gpu_check.py
 
-The tests include whole jobs: each model against the CPU's losses, a kill and a resume, and NCCL.
+The tests include whole jobs: ten models against the CPU's losses, a kill and a resume, and NCCL.
 Logs, each training step's kernels and the table of ratios go to --out. A failed step does not stop
 the later ones, and the time limits add up to under eight minutes.
 """
