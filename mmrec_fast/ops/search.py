@@ -63,7 +63,7 @@ def find_copies(x: Tensor, fingerprints: Tensor, more_than: int) -> Copies | Non
         return None
     # Counting by a few bits of the fingerprint usually shows, without a sort, that no set is large.
     buckets = ((fingerprints + 0.0).view(torch.int64) >> 8) & ((2 << len(x).bit_length()) - 1)
-    if int(buckets.bincount().max()) <= more_than:
+    if buckets.bincount().max() <= more_than:
         return None
     ordered, order = torch.sort(fingerprints, stable=True)
     if not (ordered[more_than:] == ordered[:-more_than]).any():

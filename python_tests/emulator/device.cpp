@@ -89,7 +89,8 @@ void fiber_main() {
   static ucontext_t context;
   getcontext(&context);
   // Stacks of one size would all end in the same few sets of the processor's cache.
-  const size_t bytes = kStackBytes + thread % 64 * 1088;
+  constexpr size_t kStagger = 17 * 64;  // an odd number of cache lines
+  const size_t bytes = kStackBytes + thread % 64 * kStagger;
   context.uc_stack = {std::malloc(bytes), 0, bytes};
   makecontext(&context, fiber_main, 0);
   setcontext(&context);
@@ -114,7 +115,9 @@ void run_block(int threads) {
     std::shuffle(order.begin(), order.end(), random_order);
     for (int w : order) {
       for (std::vector<int>& ready = warps[w].ready; !ready.empty();) {
-        std::swap(ready[(random_order() >> 32) * ready.size() >> 32], ready.back());
+        // The generator's high bits are its best, and scaling them spares a slow division.
+        const size_t chosen = (random_order() >> 32) * ready.size() >> 32;
+        std::swap(ready[chosen], ready.back());
         const int thread = ready.back();
         ready.pop_back();
         run_fiber(thread);
